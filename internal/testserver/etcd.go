@@ -22,7 +22,7 @@ func (c EtcdConfig) Start(ctx context.Context) (*Etcd, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := newProcess("etcd", "ready to serve client requests")
+	p, err := newProcess("etcd", "serving client traffic")
 	if err != nil {
 		return nil, err
 	}

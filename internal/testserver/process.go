@@ -184,8 +184,7 @@ var usedPorts sync.Map
 
 // pickPort returns a port that is free now and lies below the ephemeral range,
 // so that no client socket or port-0 listener takes it while its server is down.
-// Tests replace it to lose the race for a port.
-var pickPort = func() string {
+func pickPort() string {
 	for attempt := 1; ; attempt++ {
 		port := strconv.Itoa(10000 + rand.IntN(17000))
 		if _, used := usedPorts.LoadOrStore(port, true); !used && isFree(port) || attempt == 100 {

@@ -30,7 +30,7 @@ type Config[S Server] interface {
 func Start[S Server](t testing.TB, cfg Config[S]) S {
 	t.Helper()
 	s, err := cfg.Start(t.Context())
-	skipOrFail(t, err)
+	requireServer(t, err)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -63,7 +63,7 @@ func Share[S Server](cfg Config[S]) *Shared[S] {
 func (s *Shared[S]) Get(t testing.TB) S {
 	t.Helper()
 	server, err := s.start()
-	skipOrFail(t, err)
+	requireServer(t, err)
 	return server
 }
 
@@ -78,12 +78,13 @@ func Run(m *testing.M) int {
 	return code
 }
 
-// Program returns the path of a program such as promtool or chromium. A missing
-// one is treated like a missing server.
+// Program returns the path of a program, such as chromium, that is not a server
+// and cannot be installed everywhere. A missing one skips the test, or fails it
+// if PCONN_REQUIRE_PROGRAMS is 1, as it is in CI.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	skipOrFail(t, err)
+	skipOrFail(t, err, "PCONN_REQUIRE_PROGRAMS", "install it to run them")
 	return path
 }
 
@@ -122,16 +123,23 @@ func Poll(ctx context.Context, try func(context.Context) error) error {
 
 var announced sync.Map // names of the missing programs reported so far
 
-func skipOrFail(t testing.TB, err error) {
+func requireServer(t testing.TB, err error) {
+	t.Helper()
+	skipOrFail(t, err, "PCONN_REQUIRE_SERVERS", "make test runs them")
+}
+
+// skipOrFail skips the test for a missing program, unless the environment
+// variable requires it. Any other error fails the test.
+func skipOrFail(t testing.TB, err error, variable, advice string) {
 	t.Helper()
 	if err == nil {
 		return
 	}
 	missing, ok := errors.AsType[*exec.Error](err)
-	if !ok || os.Getenv("PCONN_REQUIRE_SERVERS") == "1" {
+	if !ok || os.Getenv(variable) == "1" {
 		t.Fatal(err)
 	}
-	message := fmt.Sprintf("skipping the tests that need %s, which is not on PATH; make test runs them", missing.Name)
+	message := fmt.Sprintf("skipping the tests that need %s, which is not on PATH; %s", missing.Name, advice)
 	if _, seen := announced.LoadOrStore(missing.Name, true); !seen {
 		announce("pconn: " + message + "\n")
 	}
