@@ -1,0 +1,56 @@
+# CONTRIBUTING.md describes the targets.
+
+MODULES := . fleet compat bench
+# The modules that users import.
+LIBRARIES := . fleet
+# How long make soak runs.
+FOR := 10m
+
+# Each package starts servers of its own, so two at a time fill two cores.
+GO_TEST := go test -race -count=1 -p 2 -timeout 20m
+MYSQL_PACKAGES := ./drivers/mysql/... ./drivers/sqlpool/... ./internal/sqlscan/...
+DEMO_SERVERS := mysqld mongod prometheus
+
+.PHONY: test test-mysql84 test-mariadb lint cross demo demo-up soak bench api api-check install-test
+
+test:
+	@scripts/with-tools -compose "run --rm --build test" sh -c \
+		'status=0; for m in $(MODULES); do (cd $$m && $(GO_TEST) ./...) || status=1; done; exit $$status'
+
+test-mysql84:
+	bin=$$(scripts/install-tool mysql-server=8.4) && \
+		PCONN_MYSQLD=$$bin/mysqld PCONN_REQUIRE_SERVERS=1 $(GO_TEST) $(MYSQL_PACKAGES)
+
+test-mariadb:
+	bin=$$(scripts/install-tool mariadb-server-core,mariadb-client-core=debian) && \
+		LD_LIBRARY_PATH=$$(echo "$$bin"/../lib/*-linux-gnu) \
+		PCONN_MYSQLD=$$bin/../sbin/mariadbd PCONN_REQUIRE_SERVERS=1 $(GO_TEST) $(MYSQL_PACKAGES)
+
+lint:
+	for m in $(MODULES); do go -C $$m vet ./... || exit; done
+	scripts/lint
+
+cross:
+	for os in linux darwin windows; do for m in $(LIBRARIES); do \
+		CGO_ENABLED=0 GOOS=$$os go -C $$m build ./... || exit; done; done
+
+demo:
+	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "run --rm --build demo" go run ./examples/demo
+
+demo-up:
+	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "up --build" go run ./examples/demo -stay
+
+soak:
+	@scripts/with-tools -only "mysqld mongod" go run ./internal/soak -for $(FOR)
+
+bench:
+	@cd bench && ../scripts/with-tools go run ./cmd/report
+
+api:
+	scripts/api record $(LIBRARIES)
+
+api-check:
+	scripts/api check $(LIBRARIES)
+
+install-test:
+	scripts/with-tools -only "mysqld mongod etcd" go test -count=1 -timeout 20m -v ./internal/release -run TestInstall -install
