@@ -1,0 +1,89 @@
+// Package mysqldsn reads MySQL connection strings: the driver's own DSNs, URLs,
+// and the options that other languages' drivers have made common.
+//
+// Any part of a mistyped string may be a password, so no error quotes its input.
+// The errors of the driver's parser and of net/url do, and are never passed on.
+package mysqldsn
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/keyhash"
+)
+
+// unnamedHost stands in for the address while the driver parses the options.
+const unnamedHost = "unnamed.invalid"
+
+// DSN is the meaning of a connection string.
+type DSN struct {
+	// Config has a canonical Net and Addr, and the TLS that the string asks for.
+	// It holds the password in the clear.
+	Config *mysql.Config
+	// PersistID is the option persist, or "".
+	PersistID string
+	// MaxOpen is the option connection_limit, or 0.
+	MaxOpen int
+	// HasUser, HasPassword and HasAddr tell whether the string gave them.
+	HasUser, HasPassword, HasAddr bool
+	// Options encodes all that shapes a connection, the network included, except
+	// for the address, user, password and database.
+	Options keyhash.Secret
+
+	tlsBase  *tls.Config // without what tlsFiles hold; nil for plaintext
+	tlsFiles tlsFiles
+	tlsMode  tlsMode
+}
+
+// Parse reads a connection string. It reads the TLS files that the string names,
+// so that a wrong path shows early, and touches no network.
+func Parse(s string) (*DSN, error) {
+	s, err := connstr.Clean(s)
+	if err != nil {
+		return nil, err
+	}
+	p, err := split(s)
+	if err != nil {
+		return nil, err
+	}
+	o, err := readOptions(&p)
+	if err != nil {
+		return nil, err
+	}
+	d := &DSN{
+		PersistID:   o.persistID,
+		MaxOpen:     o.maxOpen,
+		HasUser:     p.user != "",
+		HasPassword: p.password != "",
+		HasAddr:     p.addr != "",
+		tlsFiles:    o.tls.files,
+		tlsMode:     o.tls.mode,
+	}
+	if err := p.settleAddress(); err != nil {
+		return nil, err
+	}
+
+	// The driver parses only the options, so that FormatDSN gives them back in one
+	// spelling, and nothing else has to survive its grammar.
+	cfg, err := mysql.ParseDSN("tcp(" + unnamedHost + ")/?" + strings.Join(o.forDriver(), "&"))
+	if err != nil {
+		// Each option has passed alone, and this is the one rule that spans two.
+		return nil, errors.New("pconn: interpolateParams is unsafe with this charset or collation; use utf8mb4, or drop interpolateParams")
+	}
+	d.Options = keyhash.NewSecret(fmt.Sprintf("%q", []string{
+		p.network, cfg.FormatDSN(), string(d.tlsMode), d.tlsFiles.ca, d.tlsFiles.cert, d.tlsFiles.key,
+	}))
+	cfg.User, cfg.Passwd, cfg.Net, cfg.Addr, cfg.DBName = p.user, p.password, p.network, p.addr, p.database
+	d.Config = cfg
+
+	d.tlsBase = baseTLS(cfg)
+	if cfg.TLS, err = d.TLS(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}

@@ -1,0 +1,191 @@
+package mysqldsn
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// maxOptions bounds the driver's parser, which is quadratic in their number.
+const maxOptions = 1000
+
+// driverOption is an option that the driver's parser reads itself.
+type driverOption struct {
+	name    string // in the driver's spelling
+	want    string // what a valid value is
+	escaped bool   // the driver percent-decodes the value
+}
+
+// driverOptions are by folded name.
+var driverOptions = func() map[string]driverOption {
+	byName := map[string]driverOption{
+		"charset":              {"charset", "a list such as utf8mb4,utf8", false},
+		"encoding":             {"charset", "a name such as utf8mb4", false},
+		"collation":            {"collation", "a name such as utf8mb4_bin", false},
+		"connectionattributes": {"connectionAttributes", "a list such as name:value,name:value", true},
+		"loc":                  {"loc", "a time zone that this machine knows, such as Local or Europe%2FBerlin", true},
+		"maxallowedpacket":     {"maxAllowedPacket", "a number of bytes", false},
+		"serverpubkey":         {"serverPubKey", "a name given to the driver's RegisterServerPubKey", true},
+	}
+	for name := range strings.FieldsSeq(`allowAllFiles allowCleartextPasswords allowFallbackToPlaintext
+		allowNativePasswords allowOldPasswords checkConnLiveness clientFoundRows columnsWithAlias compress
+		interpolateParams multiStatements parseTime rejectReadOnly tinyInt1IsBool`) {
+		byName[fold(name)] = driverOption{name, "true or false", false}
+	}
+	for name := range strings.FieldsSeq("timeout readTimeout writeTimeout timeTruncate") {
+		byName[fold(name)] = driverOption{name, "a duration with its unit, such as 5s", false}
+	}
+	return byName
+}()
+
+var (
+	// hiddenOption matches a second option inside an unquoted value.
+	hiddenOption = regexp.MustCompile(`^[^'"]*[?;]\s*[\w-]+=`)
+	variableName = regexp.MustCompile("^[\\w@.$ `]+$")
+	// secretName matches what must not reach the server as a variable: its errors
+	// quote the value, and SET password would change the account's.
+	secretName = regexp.MustCompile(`^[^@]*(?:password|passwd|pwd|passphrase|token|secret)$`)
+	// lostPlus matches a decoded time zone offset whose '+' became a space.
+	lostPlus = regexp.MustCompile(`^['"]? \d\d?:\d\d`)
+
+	separators = strings.NewReplacer("-", "", "_", "")
+)
+
+// fold makes the spellings of a name alike: ssl-mode, ssl_mode and sslMode.
+func fold(name string) string { return separators.Replace(strings.ToLower(name)) }
+
+// options are what a string's query asks for.
+type options struct {
+	driver    map[string]string // by the driver's name, encoded for its parser
+	variables []string          // name=value, encoded likewise; their order matters
+	tls       tlsOptions
+	persistID string
+	maxOpen   int
+}
+
+// readOptions reads p's query. Some options fill in other parts of p.
+func readOptions(p *parts) (*options, error) {
+	if strings.Count(p.query, "&") >= maxOptions {
+		return nil, fmt.Errorf("pconn: the connection string has more than %d options; remove some", maxOptions)
+	}
+	o := &options{driver: make(map[string]string)}
+	for i, option := range strings.Split(p.query, "&") {
+		if err := o.read(p, option); err != nil {
+			// Even a name may be a piece of a password, so errors count instead.
+			return nil, fmt.Errorf("%w (option %d of the connection string)", err, i+1)
+		}
+	}
+	return o, o.settleTLS()
+}
+
+func (o *options) read(p *parts, option string) error {
+	rawName, raw, hasValue := strings.Cut(option, "=")
+	name, nameErr := url.PathUnescape(rawName)
+	value, valueErr := url.PathUnescape(raw)
+	name = strings.ToLower(strings.TrimSpace(name))
+	switch {
+	case !hasValue && !aboutTLS.MatchString(rawName):
+		return nil // as the driver does
+	case nameErr != nil || valueErr != nil:
+		return errors.New("pconn: an option has a bare '%'; write %25")
+	case hiddenOption.MatchString(raw) || hiddenTLS.MatchString(value) || strings.ContainsAny(name, "?;"):
+		return errors.New("pconn: an option hides behind a stray separator; write one '?', then '&' between options")
+	case aboutTLS.MatchString(name):
+		return o.tls.read(fold(name), value, raw)
+	}
+	if opt, ok := driverOptions[fold(name)]; ok {
+		return o.readDriverOption(opt, value, raw)
+	}
+	switch fold(name) {
+	case "persist":
+		o.persistID = value
+	case "connectionlimit", "pool":
+		n, err := strconv.Atoi(value)
+		if err != nil || n < 1 {
+			return errors.New("pconn: connection_limit must be a number above 0")
+		}
+		o.maxOpen = n
+	case "socket", "unixsocket", "socketpath":
+		return p.useSocket(value)
+	case "user", "username":
+		return setCredential(&p.user, value, raw)
+	case "password":
+		return setCredential(&p.password, value, raw)
+	case "reconnect", "autoreconnect":
+		// The pool replaces a dead connection in any case.
+	case "strict":
+		return errors.New("pconn: the driver has no option strict; drop it, or set sql_mode")
+	case "host", "port", "database", "dbname":
+		return errors.New("pconn: the host, port and database cannot be options; " + acceptedForms)
+	default:
+		return o.readVariable(name, raw)
+	}
+	return nil
+}
+
+func (o *options) readDriverOption(opt driverOption, value, raw string) error {
+	switch {
+	case opt.name == "loc":
+		value = url.QueryEscape(value) // keeps the sign of Etc/GMT+5
+	case opt.escaped:
+		value = reescape(raw)
+	case opt.name == "charset" || opt.name == "collation":
+		value = strings.ToLower(value)
+	}
+	if strings.ContainsAny(value, "&/") || !driverAccepts(opt.name, value) {
+		return errors.New("pconn: " + opt.name + " must be " + opt.want)
+	}
+	o.driver[opt.name] = value
+	return nil
+}
+
+func driverAccepts(name, value string) bool {
+	_, err := mysql.ParseDSN("/?" + name + "=" + value)
+	return err == nil
+}
+
+// reescape returns a validly escaped value with its meaning to the driver kept,
+// '+' as a space included, and without the bare '/' that would mislead its parser.
+func reescape(raw string) string { return strings.ReplaceAll(raw, "/", "%2F") }
+
+// readVariable takes an option that is no other for a session variable, as the driver does.
+func (o *options) readVariable(name, raw string) error {
+	value, _ := url.QueryUnescape(raw) // read has checked the escapes
+	switch {
+	case secretName.MatchString(name):
+		return errors.New("pconn: an option holds a secret, which would be sent as a session variable; use Config.Password or Config.Credentials")
+	case !variableName.MatchString(name):
+		return errors.New("pconn: an option is neither the driver's nor a session variable; check its name, or drop it")
+	case strings.Contains(raw, "+") && lostPlus.MatchString(value):
+		return errors.New("pconn: a '+' in a time zone offset is read as a space; write %2B")
+	}
+	o.variables = append(o.variables, name+"="+reescape(raw))
+	return nil
+}
+
+func setCredential(field *string, value, raw string) error {
+	if *field != "" && *field != value {
+		return errors.New("pconn: the connection string gives two users or two passwords; drop one")
+	}
+	if strings.Contains(raw, "+") {
+		return errors.New("pconn: a '+' in the option user or password may mean a space; write %2B or %20")
+	}
+	*field = value
+	return nil
+}
+
+// forDriver returns the name=value pairs for the driver's parser.
+func (o *options) forDriver() []string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(o.driver)) {
+		pairs = append(pairs, name+"="+o.driver[name])
+	}
+	return append(pairs, o.variables...)
+}

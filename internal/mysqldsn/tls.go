@@ -1,0 +1,234 @@
+package mysqldsn
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+)
+
+// tlsMode is a value of the driver's option tls, escaped for its parser: one of
+// the constants, or the name of a registered configuration.
+type tlsMode string
+
+const (
+	tlsUnset     tlsMode = ""
+	tlsOff       tlsMode = "false"
+	tlsPreferred tlsMode = "preferred"
+	tlsEncrypted tlsMode = "skip-verify"
+	tlsChain     tlsMode = "/chain" // unknown to the driver; the slash keeps it apart from escaped names
+	tlsIdentity  tlsMode = "true"
+)
+
+// tlsModes gives the meaning of each option's folded values.
+var tlsModes = map[string]map[string]tlsMode{
+	"tls":    {"false": tlsOff, "0": tlsOff, "preferred": tlsPreferred, "skipverify": tlsEncrypted, "true": tlsIdentity, "1": tlsIdentity},
+	"ssl":    {"false": tlsOff, "0": tlsOff, "true": tlsIdentity, "1": tlsIdentity},
+	"usessl": {"false": tlsOff, "true": tlsIdentity},
+	"sslmode": {
+		"disabled": tlsOff, "disable": tlsOff, "preferred": tlsPreferred, "prefer": tlsPreferred,
+		"required": tlsEncrypted, "require": tlsEncrypted, "verifyca": tlsChain,
+		"verifyidentity": tlsIdentity, "verifyfull": tlsIdentity,
+	},
+	"sslaccept": {"strict": tlsIdentity, "acceptinvalidcerts": tlsEncrypted},
+}
+
+const tlsChoices = "write ssl-mode=DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY, and files as ssl-ca, ssl-cert and ssl-key"
+
+var (
+	// aboutTLS matches the names that must be understood or refused. As a session
+	// variable, such an option would fail only after a login in plaintext.
+	aboutTLS = regexp.MustCompile(`(?i)^[^@]*(?:ssl|tls|cert|secure.?transport|rejectunauthorized)|^(?:encrypt|secure|ca)$`)
+	// hiddenTLS matches a TLS option inside something else.
+	hiddenTLS = regexp.MustCompile(`(?i)(?:^|[?&;,#|\s])(?:use|require)?(?:ssl|tls)[\w-]*=`)
+
+	errTLSConflict = errors.New("pconn: the TLS options contradict each other; keep one of tls, ssl and ssl-mode, and name files only where TLS is required")
+)
+
+type tlsFiles struct{ ca, cert, key string }
+
+type tlsOptions struct {
+	mode    tlsMode
+	foreign bool // an option other than the driver's own set the mode
+	files   tlsFiles
+}
+
+func (t *tlsOptions) read(name, value, raw string) error {
+	if strings.TrimSpace(value) == "" {
+		return errors.New("pconn: a TLS option has no value; " + tlsChoices)
+	}
+	switch name {
+	case "sslca", "sslrootcert":
+		return setOnce(&t.files.ca, value)
+	case "sslcert":
+		return setOnce(&t.files.cert, value)
+	case "sslkey":
+		return setOnce(&t.files.key, value)
+	}
+	modes, known := tlsModes[name]
+	if !known {
+		return errors.New("pconn: a TLS option is unknown; " + tlsChoices + ", or use Config.TLS")
+	}
+	mode := modes[fold(value)]
+	switch {
+	case name == "tls" && mode == tlsUnset:
+		if mode = tlsMode(reescape(raw)); !driverAccepts("tls", string(mode)) {
+			return errors.New("pconn: tls must be true, false, skip-verify, preferred, or a name given to the driver's RegisterTLSConfig beforehand")
+		}
+	case name == "ssl" && mode == tlsUnset:
+		mode = nodeMode(value)
+	}
+	if mode == tlsUnset {
+		return errors.New("pconn: a TLS option has an unknown value; " + tlsChoices)
+	}
+	t.foreign = t.foreign || name != "tls"
+	return setOnce(&t.mode, mode)
+}
+
+func setOnce[T ~string](field *T, value T) error {
+	if *field != "" && *field != value {
+		return errTLSConflict
+	}
+	*field = value
+	return nil
+}
+
+// nodeMode reads the JSON object that Node's drivers take for ssl.
+func nodeMode(value string) tlsMode {
+	var fields map[string]*bool
+	if json.Unmarshal([]byte(value), &fields) != nil || fields == nil {
+		return tlsUnset
+	}
+	reject := fields["rejectUnauthorized"]
+	delete(fields, "rejectUnauthorized")
+	switch {
+	case len(fields) > 0:
+		return tlsUnset
+	case reject == nil || *reject:
+		return tlsIdentity
+	}
+	return tlsEncrypted
+}
+
+// settleTLS weighs the TLS options against each other, and tells the driver the result.
+func (o *options) settleTLS() error {
+	const fallbackOption = "allowFallbackToPlaintext"
+	t := &o.tls
+	fallback, _ := strconv.ParseBool(o.driver[fallbackOption]) // false when absent
+	if t.files != (tlsFiles{}) {
+		if (t.files.cert == "") != (t.files.key == "") {
+			return errors.New("pconn: ssl-cert and ssl-key go together; give both for a client certificate, and the server's authority as ssl-ca")
+		}
+		t.mode, t.foreign = cmp.Or(t.mode, tlsIdentity), true
+		if t.mode == tlsEncrypted && t.files.ca != "" {
+			t.mode = tlsChain // whoever names an authority expects it to be used
+		}
+		if t.mode != tlsEncrypted && t.mode != tlsChain && t.mode != tlsIdentity {
+			return errTLSConflict
+		}
+	}
+	switch t.mode {
+	case tlsUnset, tlsOff:
+		t.mode = tlsOff
+		delete(o.driver, fallbackOption)
+		return nil
+	case tlsPreferred:
+		if _, given := o.driver[fallbackOption]; given && !fallback {
+			return errTLSConflict
+		}
+	default:
+		// Beside its own option tls, the driver documents the fallback.
+		if fallback && t.foreign {
+			return errTLSConflict
+		}
+	}
+	o.driver["tls"] = string(t.mode)
+	if t.mode == tlsChain {
+		o.driver["tls"] = string(tlsEncrypted)
+	}
+	return nil
+}
+
+// baseTLS returns what the driver made of the option tls, with the server's name
+// filled in unless a registered configuration has its own.
+func baseTLS(cfg *mysql.Config) *tls.Config {
+	if cfg.TLS == nil || cfg.TLS.ServerName != unnamedHost {
+		return cfg.TLS
+	}
+	host, _, err := net.SplitHostPort(cfg.Addr)
+	if err != nil && cfg.Net == "unix" {
+		host = "localhost"
+	}
+	cfg.TLS.ServerName = host
+	return cfg.TLS
+}
+
+// TLS returns a new configuration for one dial, or nil if the string asks for
+// plaintext. It reads the string's files again, so renewed certificates take effect.
+func (d *DSN) TLS() (*tls.Config, error) {
+	cfg := d.tlsBase.Clone()
+	if d.tlsFiles.ca != "" {
+		pem, err := readFile("ssl-ca", d.tlsFiles.ca)
+		if err != nil {
+			return nil, err
+		}
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, errors.New("pconn: the file of ssl-ca holds no certificate; it must be PEM")
+		}
+	}
+	if d.tlsFiles.cert != "" {
+		cert, certErr := readFile("ssl-cert", d.tlsFiles.cert)
+		key, keyErr := readFile("ssl-key", d.tlsFiles.key)
+		if err := cmp.Or(certErr, keyErr); err != nil {
+			return nil, err
+		}
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("pconn: ssl-cert and ssl-key must be a PEM certificate and its unencrypted key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{pair}
+	}
+	if d.tlsMode == tlsChain {
+		cfg.VerifyConnection = verifyChain(cfg.RootCAs)
+	}
+	return cfg, nil
+}
+
+// verifyChain checks the server's certificate as crypto/tls would, but for its name.
+func verifyChain(roots *x509.CertPool) func(tls.ConnectionState) error {
+	return func(state tls.ConnectionState) error {
+		chain := state.PeerCertificates // never empty on a client
+		opts := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+		for _, cert := range chain[1:] {
+			opts.Intermediates.AddCert(cert)
+		}
+		if _, err := chain[0].Verify(opts); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+		}
+		return nil
+	}
+}
+
+func readFile(option, path string) ([]byte, error) {
+	// A pipe or a device could block the dial, and could not be read twice.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("pconn: " + option + " must name a regular file")
+	}
+	data, err := os.ReadFile(path)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		// The path is left out: people paste the key itself there.
+		return nil, fmt.Errorf("pconn: cannot read the file of %s: %w; check its path", option, pathErr.Err)
+	}
+	return data, err
+}
