@@ -26,6 +26,7 @@ linters:
         - (*database/sql.Tx).Rollback
         - (*github.com/pconn/pconn/drivers/mongo.Conn).Close
         - (*github.com/pconn/pconn/drivers/mysql.Conn).Close
+        - (*github.com/pconn/pconn/scope.Scope).Go # Fails only outside its scope.
     nolintlint:
       require-explanation: true
       require-specific: true

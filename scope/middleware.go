@@ -1,0 +1,19 @@
+package scope
+
+import (
+	"context"
+	"net/http"
+)
+
+// Middleware makes each request a scope: whatever next borrows with the request's
+// context goes back when next returns or panics. A panic then reaches the server
+// unchanged. To start tasks, a handler calls [Run] with the request's context.
+func Middleware(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A scope without options or tasks has only its function's error.
+		_ = Run(r.Context(), func(ctx context.Context, _ *Scope) error {
+			next.ServeHTTP(w, r.WithContext(ctx))
+			return nil
+		})
+	})
+}
