@@ -1,0 +1,96 @@
+package pool
+
+import (
+	"context"
+
+	"github.com/pconn/pconn/internal/borrow"
+)
+
+// Acquire returns a connection for the caller's use alone. It is new, has just
+// answered a ping, or is within [Options.PingAfter].
+//
+// If none is idle, Acquire waits its turn for one that is returned or dialed, until
+// ctx ends or [Options.WaitTimeout] passes. If ctx belongs to a scope's task, the
+// lease is released when that task ends, at the latest.
+func (p *Pool[C]) Acquire(ctx context.Context) (Lease[C], error) {
+	c, err := p.checkOut(ctx)
+	if err != nil {
+		return Lease[C]{}, err
+	}
+	if c.pool.settings.leakAfter != forever {
+		c.watchForLeak()
+	}
+	lease := Lease[C]{conn: c, number: c.lease.Load()}
+	if ledger := borrow.From(ctx); ledger != nil {
+		lease.entry = ledger.Add(lease.Release)
+	}
+	return lease, nil
+}
+
+func (h *handle) checkOut(ctx context.Context) (*conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	r := h.reg
+	now := r.lock()
+	p, err := h.findLocked()
+	if err != nil {
+		r.mu.Unlock()
+		return nil, err
+	}
+	r.arrivals++
+	t := ticket{rank: r.arrivals, arrived: now}
+	p.warm = p.settings.minIdle > 0
+	c, w, err := p.takeOrQueueLocked(t, true, now)
+	r.mu.Unlock()
+
+	for {
+		if w != nil {
+			c, err = w.wait(ctx)
+		}
+		if err != nil || !c.mustPing {
+			return c, err
+		}
+		c, w, err = c.check(ctx, t)
+	}
+}
+
+// takeOrQueueLocked returns a granted connection, a waiter, or an error.
+func (p *keyPool) takeOrQueueLocked(t ticket, trustIdle bool, now instant) (*conn, *waiter, error) {
+	// The most recently used goes out first, so that the rest can time out after a burst.
+	for trustIdle && p.idle.len > 0 {
+		c := p.idle.tail.item
+		if why := c.staleness(now); why != stillGood {
+			c.closeLocked(why)
+			continue
+		}
+		c.grantLocked(t, false, now)
+		if p.warm {
+			p.warmUpLocked(now)
+		}
+		return c, nil, nil
+	}
+	if p.reg.waiting >= p.reg.maxWaiters && t.rank > 0 {
+		p.settleLocked(now)
+		return nil, nil, ErrTooManyWaiters
+	}
+	return nil, p.enqueueLocked(t, now), nil
+}
+
+// grantLocked makes c the caller's, to use at once or to ping first.
+func (c *conn) grantLocked(t ticket, isNew bool, now instant) {
+	if isNew || max(0, now-c.answered) < c.pool.settings.pingAfter {
+		c.lendLocked(t, now)
+		return
+	}
+	c.mustPing = true
+	c.setStateLocked(checking)
+}
+
+func (c *conn) lendLocked(t ticket, now instant) {
+	c.mustPing, c.since = false, now
+	c.setStateLocked(inUse)
+	s := c.pool.server
+	s.peakDemand = max(s.peakDemand, s.busy)
+	s.counters.wait.observe(now - t.arrived)
+}

@@ -1,0 +1,70 @@
+package pool
+
+import "time"
+
+// A returned connection may go to a waiter of its own key although another key has an
+// older one, because that saves a dial. These bound how long the older one stands by.
+const (
+	maxSkips    = 64
+	maxSkipTime = 50 * time.Millisecond
+)
+
+// budget counts the sockets of a server or of the process.
+type budget struct {
+	limit   int
+	used    int        // in any state
+	closing int        // the part of used that is about to be freed
+	wanted  int        // what waiters would add to used
+	idle    list[conn] // longest idle first
+	first   *waiter    // who gets the next slots, while there are too few
+	holder  holder
+}
+
+func (b *budget) fits(sockets int) bool { return b.used+sockets <= b.limit }
+
+// short tells whether that many more sockets would not fit even after the pending closes.
+func (b *budget) short(sockets int) bool { return b.used-b.closing+sockets > b.limit }
+
+// makeRoom closes idle connections, longest idle first, until that many more sockets will fit.
+func (b *budget) makeRoom(sockets int) {
+	for b.short(sockets) && b.idle.len > 0 {
+		why := closedReclaimed
+		if b.short(0) {
+			why = closedOverLimit
+		}
+		b.idle.head.item.closeLocked(why)
+	}
+}
+
+// admit tells whether there is room to dial for w, the oldest waiter that needs it.
+// If not, the budget saves up for w: nobody else dials, so a heavy waiter is served too.
+func (b *budget) admit(w *waiter, now instant) bool {
+	b.first = nil
+	if w == nil || w.pool.weight > b.limit {
+		b.makeRoom(0)
+		return false
+	}
+	if b.fits(w.pool.weight) {
+		return true
+	}
+	b.first, w.firstSince = w, min(w.firstSince, now)
+	b.makeRoom(w.pool.weight)
+	return false
+}
+
+// claims tells whether c must be closed for an older waiter, rather than go to own.
+func (b *budget) claims(c *conn, own *waiter, now instant) bool {
+	older := b.first
+	if older == nil || older.pool == own.pool || older.rank > own.rank {
+		return false
+	}
+	if now-c.since >= maxSkipTime {
+		// Beside leases this long a dial is cheap, and a skip would cost a long wait.
+		return b.short(b.wanted)
+	}
+	if !b.short(older.pool.weight) {
+		return false
+	}
+	older.skips++
+	return older.skips > maxSkips || now-older.firstSince >= maxSkipTime
+}

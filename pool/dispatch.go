@@ -1,0 +1,122 @@
+package pool
+
+// This file decides who dials next. Each level offers its oldest waiter to the one
+// above: a pool to its server, a server to the registry. Neither step scans the keys.
+
+// Few dials run at once, since logins are costly for a server, and a connection
+// often comes back before a dial ends. One key cannot take all of its server's turns.
+const (
+	maxDialsPerServer = 8
+	maxDialsPerPool   = 4
+)
+
+// settleLocked follows every change to a pool. It starts whatever the change has
+// made possible, so no wake-up can be lost.
+func (p *keyPool) settleLocked(now instant) {
+	p.reviewLocked(now)
+	p.server.settleLocked(now)
+	if p.warm {
+		p.warmUpLocked(now)
+	}
+	p.trackEmptyLocked(now)
+}
+
+func (s *server) settleLocked(now instant) {
+	s.reviewLocked(now)
+	s.reg.dispatchLocked(now)
+}
+
+// reviewLocked turns away waiters who have nothing to wait for, and finds the oldest
+// one for whom the pool should dial.
+func (p *keyPool) reviewLocked(now instant) {
+	if p.waiters.len > 0 {
+		if err := p.hopelessLocked(now); err != nil {
+			for w := range p.waiters.all {
+				w.finishLocked(nil, err)
+			}
+			p.trackEmptyLocked(now)
+		}
+	}
+	s, incoming := p.server, p.incomingLocked()
+	// Only a caller whose ping timed out waits beside idle connections. They must not
+	// stand in the way of its new one.
+	if p.waiters.len > incoming && p.idle.len > 0 && p.openLocked() >= p.maxOpen {
+		p.idle.head.item.closeLocked(closedSuspect)
+	}
+	wanted := max(0, min(p.waiters.len-incoming, p.maxOpen-p.openLocked())) * p.weight
+	s.budget.wanted += wanted - p.wanted
+	p.reg.budget.wanted += wanted - p.wanted
+	p.wanted, p.next = wanted, nil
+	if wanted > 0 {
+		s.heaviest = max(s.heaviest, p.weight)
+	}
+	if wanted > 0 && p.mayDialLocked(now) {
+		e := p.waiters.head
+		for range incoming {
+			e = e.next
+		}
+		p.next = e.item
+	}
+	s.needy.set(&p.place, p.next)
+}
+
+// hopelessLocked returns the reason why the pool's callers should not wait, if there is one.
+func (p *keyPool) hopelessLocked(now instant) error {
+	switch limit := min(p.server.configuredLocked(), p.reg.budget.limit); {
+	case p.reg.closed:
+		return ErrShutdown
+	case p.weight > limit:
+		return p.tooHeavy(limit)
+	case p.settings.waitThroughBackoff || p.liveLocked() > 0:
+		return nil
+	case p.backoff.refuses(now):
+		return p.backoff.err
+	case p.server.backoff.refuses(now):
+		return p.server.backoff.err
+	}
+	return nil
+}
+
+func (p *keyPool) mayDialLocked(now instant) bool {
+	return p.conns.len < p.maxOpen && p.backoff.allows(p.count[dialing], maxDialsPerPool, now)
+}
+
+func (s *server) mayDialLocked(now instant) bool {
+	return s.backoff.allows(s.dialing, maxDialsPerServer, now)
+}
+
+// reviewLocked makes room for the server's oldest waiter, and once it can dial,
+// offers that waiter to the registry.
+func (s *server) reviewLocked(now instant) {
+	w := s.oldestLocked()
+	if s.backoff.holds(now) {
+		w = nil // Nothing is closed for a dial that cannot start.
+	}
+	if !s.budget.admit(w, now) || !s.mayDialLocked(now) {
+		w = nil
+	}
+	s.reg.ready.set(&s.place, w)
+	s.peakDemand = max(s.peakDemand, s.busy+s.budget.wanted)
+}
+
+// oldestLocked returns the oldest waiter who needs a dial, or nil. The server may be nil.
+func (s *server) oldestLocked() *waiter {
+	if s == nil || len(s.needy) == 0 {
+		return nil
+	}
+	return s.needy.first().next
+}
+
+// dispatchLocked dials for the oldest waiters while the process's budget has room.
+func (r *Registry) dispatchLocked(now instant) {
+	for {
+		w := r.ready.first().oldestLocked()
+		if !r.budget.admit(w, now) {
+			return
+		}
+		p := w.pool
+		p.dialLocked(now)
+		p.reviewLocked(now)
+		p.server.reviewLocked(now)
+	}
+}

@@ -1,0 +1,63 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+)
+
+// grace is how long past its deadline a connector's call may take before it counts as hung.
+const grace = 250 * time.Millisecond
+
+var errExited = errors.New("the connector ended its goroutine")
+
+// guard runs a connector's code and then done, also when that code panics or ends
+// its goroutine. No slot is lost, since done always gets to account for it.
+func (p *keyPool) guard(call func() error, done func(error)) {
+	err := errExited
+	defer func() {
+		if v := recover(); v != nil {
+			err = errors.New(p.redact(fmt.Sprint("the connector panicked: ", v)))
+			p.reg.log.Error("pconn: a connector panicked", "pool", p.name, "error", err, "stack", string(debug.Stack()))
+		}
+		done(err)
+	}()
+	err = call()
+}
+
+// backgroundLocked runs a connector's code on a new goroutine, and then doneLocked.
+// A call that ignores its timeout keeps the slot, but nobody waits for it any more.
+func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context) error, doneLocked func(err error, now instant)) {
+	p, r := c.pool, c.pool.reg
+	finished := false
+	watchdog := time.AfterFunc(timeout+grace, func() {
+		now := r.lock()
+		defer r.mu.Unlock()
+		if !finished {
+			c.hangLocked(now)
+			p.settleLocked(now)
+		}
+	})
+	go p.guard(func() error {
+		ctx, cancel := context.WithTimeout(r.running, timeout)
+		defer cancel()
+		return call(ctx)
+	}, func(err error) {
+		watchdog.Stop()
+		now := r.lock()
+		defer r.mu.Unlock()
+		finished = true
+		doneLocked(err, now)
+		p.settleLocked(now)
+	})
+}
+
+func (c *conn) hangLocked(now instant) {
+	wasDialing := c.state == dialing
+	c.setStateLocked(hung)
+	if wasDialing {
+		c.dialFailedLocked(c.pool.newDialError(context.DeadlineExceeded), now)
+	}
+}

@@ -1,0 +1,48 @@
+package pool
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime"
+	"strings"
+)
+
+// stack is where a connection was borrowed. It becomes text only when it is logged.
+type stack []uintptr
+
+func (s stack) LogValue() slog.Value {
+	var text strings.Builder
+	frames := runtime.CallersFrames(s)
+	for more := true; more; {
+		var f runtime.Frame
+		f, more = frames.Next()
+		fmt.Fprintf(&text, "%s\n\t%s:%d\n", f.Function, f.File, f.Line)
+	}
+	return slog.StringValue(text.String())
+}
+
+// watchForLeak records the stack of Acquire's caller.
+func (c *conn) watchForLeak() {
+	borrower := make(stack, 32)
+	borrower = borrower[:runtime.Callers(3, borrower)]
+	p := c.pool
+	now := p.reg.lock()
+	defer p.reg.mu.Unlock()
+	c.borrower = borrower
+	p.wakeByLocked(c.since+p.settings.leakAfter, now)
+}
+
+func (p *keyPool) reportLeaksLocked(now instant) {
+	for c := range p.conns.all {
+		if c.borrower == nil {
+			continue
+		}
+		if due := c.since + p.settings.leakAfter; now < due {
+			p.wakeByLocked(due, now)
+			continue
+		}
+		p.server.counters.leaks++
+		p.reg.log.Warn("pconn: a connection has not been returned", "pool", p.name, "held", now-c.since, "stack", c.borrower)
+		c.borrower = nil
+	}
+}

@@ -1,0 +1,128 @@
+package pool
+
+import "github.com/pconn/pconn/internal/borrow"
+
+// Lease is the right to use one connection. It ends with the first Release or
+// Discard on any copy of it. After that, and on the zero Lease, they do nothing.
+type Lease[C any] struct {
+	conn   *conn
+	number uint64
+	entry  *borrow.Entry
+}
+
+// Conn returns the connection, or the zero C once the lease has ended.
+func (l Lease[C]) Conn() C {
+	if l.conn == nil || l.conn.lease.Load() != l.number {
+		var zero C
+		return zero
+	}
+	return l.typed().value
+}
+
+// Release returns the connection to the pool. It never waits for the network.
+func (l Lease[C]) Release() {
+	if !l.end() {
+		return
+	}
+	c, t := l.conn, l.typed()
+	if t.recycler == nil {
+		c.checkIn(stillGood, t.cleaner != nil)
+	} else {
+		why := closedDirty
+		c.pool.guard(func() error {
+			if t.recycler.Reusable(t.value) {
+				why = stillGood
+			}
+			return nil
+		}, func(error) { c.checkIn(why, t.cleaner != nil) })
+	}
+	l.entry.Done()
+}
+
+// Discard closes the connection in the background.
+func (l Lease[C]) Discard() {
+	if l.end() {
+		l.conn.checkIn(closedDiscarded, false)
+		l.entry.Done()
+	}
+}
+
+// end tells whether this call is the one that ended the lease.
+func (l Lease[C]) end() bool {
+	return l.conn != nil && l.conn.lease.CompareAndSwap(l.number, l.number+1)
+}
+
+func (l Lease[C]) typed() *typed[C] {
+	t, _ := l.conn.resource.(*typed[C]) // findLocked has checked the type.
+	return t
+}
+
+// checkIn takes a connection back from its borrower.
+func (c *conn) checkIn(why closeReason, clean bool) {
+	p := c.pool
+	now := p.reg.lock()
+	defer p.reg.mu.Unlock()
+	if c.state != inUse {
+		return // Shutdown has closed it under the borrower.
+	}
+	p.server.counters.hold.observe(now - c.since)
+	// The borrower may have left it unused for long, so only the lease's start counts.
+	c.answered, c.borrower = c.since, nil
+	switch {
+	case why != stillGood:
+		c.closeLocked(why)
+	case clean && c.unfitness(now) == stillGood:
+		c.cleanLocked()
+	default:
+		c.putLocked(now)
+	}
+	p.settleLocked(now)
+}
+
+func (c *conn) cleanLocked() {
+	c.setStateLocked(cleaning)
+	c.backgroundLocked(c.pool.settings.pingTimeout, c.resource.clean, func(err error, now instant) {
+		if err != nil {
+			c.closeLocked(closedDirty)
+			return
+		}
+		c.answered = now
+		c.putLocked(now)
+	})
+}
+
+// putLocked finds the next place for a connection that nobody holds: the oldest
+// waiter of its pool, the idle list, or the close that makes room for another key.
+func (c *conn) putLocked(now instant) {
+	p := c.pool
+	own, why := p.waiters.head.get(), c.unfitness(now)
+	switch {
+	case why != stillGood:
+		c.closeLocked(why)
+	case own == nil:
+		c.since = now
+		c.setStateLocked(idle)
+		p.wakeByLocked(min(c.expires, now+min(c.serverIdle, p.settings.idleTimeout)), now)
+	case p.server.budget.claims(c, own, now) || p.reg.budget.claims(c, own, now):
+		c.closeLocked(closedReclaimed)
+	default:
+		c.grantLocked(own.ticket, false, now)
+		own.finishLocked(c, nil)
+	}
+}
+
+// unfitness returns why a connection that nobody holds must be closed, or stillGood.
+func (c *conn) unfitness(now instant) closeReason {
+	p := c.pool
+	switch {
+	case p.reg.closed:
+		return closedByShutdown
+	case c.generation != p.generation:
+		return closedByReset
+	case now >= c.expires:
+		return closedLifetime
+	case c.outgrown || p.openLocked() > p.maxOpen || p.server.budget.short(0) || p.reg.budget.short(0):
+		return closedOverLimit
+	}
+	return stillGood
+}

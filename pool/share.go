@@ -1,0 +1,90 @@
+package pool
+
+import "fmt"
+
+// Share is this process's part of a budget that many processes have in common: a
+// further cap on one server, set from outside. Package fleet manages one.
+type Share struct {
+	server  *server
+	sockets int
+	demand  int
+	healthy bool
+}
+
+// Usage is what a [Share]'s manager needs to know, in sockets.
+type Usage struct {
+	// Sockets counts those in any state, so no other process may have them yet.
+	Sockets int
+	// Demand is the most that callers held and waited for at once, since the last
+	// call, as far as the process's own limits would allow.
+	Demand int
+	// Weight is that of the heaviest connection that callers have asked for.
+	Weight int
+}
+
+// NewShare puts a server, spelled as for [Registry.SetServerLimit], under a share that
+// starts as Unlimited. A server can have only one.
+func (r *Registry) NewShare(server string) (*Share, error) {
+	var v validator
+	name := v.server(server)
+	if v.err != nil {
+		return nil, v.err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return nil, ErrShutdown
+	}
+	s, err := r.serverMeantLocked(name)
+	if err != nil {
+		return nil, err
+	}
+	if s.share != nil {
+		return nil, fmt.Errorf("pconn: server %q already has a fleet share in this registry", s.name)
+	}
+	s.share, s.peakDemand = &Share{server: s, sockets: noLimit}, 0
+	s.updateLimitLocked()
+	return s.share, nil
+}
+
+// Server returns the server's canonical name. If it was given without ports, it gains
+// them when the server is first used.
+func (sh *Share) Server() string {
+	sh.server.reg.mu.Lock()
+	defer sh.server.reg.mu.Unlock()
+	return sh.server.name
+}
+
+// Set changes the cap. Once it returns, no dial starts above it. At 0 or below, callers
+// wait; only Unlimited lifts it.
+func (sh *Share) Set(sockets int) {
+	if sockets == Unlimited {
+		sockets = noLimit
+	}
+	sh.server.change(func() { sh.sockets = min(max(sockets, 0), noLimit) })
+}
+
+// SetHealthy records, for [Registry.Info], whether the manager is in touch with the fleet.
+func (sh *Share) SetHealthy(healthy bool) {
+	sh.server.change(func() { sh.healthy = healthy })
+}
+
+// Remove lifts the cap for good.
+func (sh *Share) Remove() {
+	sh.server.change(func() {
+		if s := sh.server; s.share == sh {
+			s.share = nil
+			s.forgetIfUnusedLocked()
+		}
+	})
+}
+
+// Usage returns the server's use, and starts a new period for Demand. It is cheap.
+func (sh *Share) Usage() Usage {
+	s := sh.server
+	s.reg.mu.Lock()
+	defer s.reg.mu.Unlock()
+	sh.demand = min(max(s.peakDemand, s.busy+s.budget.wanted), s.configuredLocked(), s.reg.budget.limit)
+	s.peakDemand = s.busy + s.budget.wanted
+	return Usage{Sockets: s.budget.used, Demand: sh.demand, Weight: max(s.heaviest, 1)}
+}
