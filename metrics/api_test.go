@@ -1,0 +1,124 @@
+package metrics
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
+	"github.com/pconn/pconn/internal/testserver"
+)
+
+var update = flag.Bool("update", false, "record the metrics in testdata/api.txt")
+
+func exposition(t *testing.T, c prometheus.Collector) *bytes.Buffer {
+	t.Helper()
+	reg := prometheus.NewPedanticRegistry()
+	reg.MustRegister(c)
+	var text bytes.Buffer
+	for _, family := range must(reg.Gather()) {
+		must(expfmt.MetricFamilyToText(&text, family))
+	}
+	return &text
+}
+
+// Users' dashboards and alerts depend on each line of the record. One may be added,
+// but none changed.
+func TestNamesTypesAndLabelsAreAsRecorded(t *testing.T) {
+	var got strings.Builder
+	for line := range strings.Lines(exposition(t, everything(t)).String()) {
+		switch {
+		case strings.HasPrefix(line, "# TYPE"):
+			got.WriteString(line)
+		case !strings.HasPrefix(line, "#"):
+			fmt.Fprintln(&got, line[:strings.LastIndex(line, " ")])
+		}
+	}
+	const path = "testdata/api.txt"
+	if *update {
+		if err := os.WriteFile(path, []byte(got.String()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got.String() != string(must(os.ReadFile(path))) {
+		t.Errorf("the metrics differ from %s; if you only added some, run with -update:\n%s", path, &got)
+	}
+}
+
+func TestLint(t *testing.T) {
+	for _, problem := range must(testutil.CollectAndLint(everything(t))) {
+		t.Error(problem)
+	}
+	checkWithPromtool(t, everything(t))
+}
+
+func checkWithPromtool(t *testing.T, c prometheus.Collector) {
+	t.Run("promtool", func(t *testing.T) {
+		cmd := exec.Command(testserver.Program(t, "promtool"), "check", "metrics")
+		cmd.Stdin = exposition(t, c)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
+	})
+}
+
+func TestAlertRules(t *testing.T) {
+	if out, err := exec.Command(testserver.Program(t, "promtool"), "test", "rules", "alerts_test.yml").CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func find(path, pattern string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(must(os.ReadFile(path))), -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+const manual = "../docs/operating.md"
+
+func TestEachAlertHasACaseAndAParagraph(t *testing.T) {
+	alerts := find("alerts.yml", `- alert: (\w+)`)
+	if len(alerts) == 0 {
+		t.Fatal("found no alerts")
+	}
+	if firing := slices.Compact(find("alerts_test.yml", `- alertname: (\w+)`)); !slices.Equal(firing, alerts) {
+		t.Errorf("the cases fire %q, want %q", firing, alerts)
+	}
+	if explained := find(manual, `### (Pconn\w+)`); !slices.Equal(explained, alerts) {
+		t.Errorf("the manual explains %q, want %q", explained, alerts)
+	}
+}
+
+// The rules' cases make up their own series, so they would not notice a wrong name.
+func TestRulesAndManualAgreeWithTheCollector(t *testing.T) {
+	exists := map[string]bool{}
+	documented := find(manual, "(?m)^\\| `(\\w+)`")
+	for _, s := range scrape(t, everything(t)) {
+		name := string(s.Metric[model.MetricNameLabel])
+		family := regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")
+		exists[name], exists[family] = true, true
+		for _, word := range []string{family, string(s.Metric["reason"])} {
+			if word != "" && !slices.Contains(documented, word) {
+				t.Errorf("the manual has no row for %s", word)
+			}
+		}
+	}
+	for _, path := range []string{"alerts.yml", "dashboard.json", manual, "../docs/sizing.md"} {
+		for _, name := range find(path, `\b(pconn_\w+)`) {
+			if !exists[name] {
+				t.Errorf("%s names %s, which is no metric", path, name)
+			}
+		}
+	}
+}

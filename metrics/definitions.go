@@ -1,0 +1,105 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pconn/pconn/pool"
+)
+
+// definition is a metric whose value V is read from a T.
+type definition[T, V any] struct {
+	name, help string
+	read       func(T) V
+}
+
+var poolGauges = []definition[*usage, float64]{
+	{"pconn_connections_in_use", "Connections that callers hold. A MongoDB client is one connection.",
+		func(u *usage) float64 { return u.inUse }},
+	{"pconn_connections_in_pool", "Idle connections. A MongoDB client is one connection.",
+		func(u *usage) float64 { return u.inPool }},
+	{"pconn_connections_limit", "The pool's MaxOpen.",
+		func(u *usage) float64 { return u.limit }},
+	{"pconn_pool_sockets", "Sockets that the pool's connections count for, in any state.",
+		func(u *usage) float64 { return u.sockets }},
+	{"pconn_pool_waiting_callers", "Callers that wait for a connection of the pool.",
+		func(u *usage) float64 { return u.waiting }},
+	{"pconn_pool_oldest_lease_seconds", "Age of the pool's oldest lease, or 0.",
+		func(u *usage) float64 { return u.oldestLease }},
+}
+
+var serverGauges = []definition[*usage, float64]{
+	{"pconn_server_sockets", "Sockets counted against the server's budget.",
+		func(u *usage) float64 { return u.sockets }},
+	{"pconn_server_sockets_limit", "The server's budget.",
+		func(u *usage) float64 { return u.limit }},
+	{"pconn_server_waiting_callers", "Callers that wait for a connection to the server.",
+		func(u *usage) float64 { return u.waiting }},
+}
+
+var fleetGauges = []definition[*usage, float64]{
+	{"pconn_fleet_share_sockets", "This process's share of the fleet's budget for the server.",
+		func(u *usage) float64 { return u.share }},
+	{"pconn_fleet_demand_sockets", "Sockets that this process asks of the fleet.",
+		func(u *usage) float64 { return u.demand }},
+	{"pconn_fleet_healthy", "1 while this process is in touch with its fleet, otherwise 0.",
+		func(u *usage) float64 {
+			if u.cutOff {
+				return 0
+			}
+			return 1
+		}},
+}
+
+var processGauges = []definition[*usage, float64]{
+	{"pconn_process_sockets", "Sockets counted against the process's budget.",
+		func(u *usage) float64 { return u.sockets }},
+	{"pconn_process_sockets_limit", "The process's budget.",
+		func(u *usage) float64 { return u.limit }},
+	{"pconn_process_waiting_callers", "Callers that wait for any connection.",
+		func(u *usage) float64 { return u.waiting }},
+}
+
+var counters = []definition[pool.Stats, uint64]{
+	{"pconn_checkouts_total", "Connections handed to callers.",
+		func(s pool.Stats) uint64 { return s.Checkouts }},
+	{"pconn_dials_total", "Dials begun, failed ones too.",
+		func(s pool.Stats) uint64 { return s.Dials }},
+	{"pconn_dial_errors_total", "Dials that failed.",
+		func(s pool.Stats) uint64 { return s.DialErrors }},
+	{"pconn_ping_failures_total", "Checkout pings that failed or timed out.",
+		func(s pool.Stats) uint64 { return s.PingFailures }},
+	{"pconn_timeouts_total", "Callers whose time ran out while they waited for a connection.",
+		func(s pool.Stats) uint64 { return s.Timeouts }},
+	{"pconn_leaks_total", "Leases held for longer than LeakAfter.",
+		func(s pool.Stats) uint64 { return s.Leaks }},
+}
+
+var countersByReason = []definition[pool.Stats, map[string]uint64]{
+	{"pconn_closes_total", "Connections closed, by reason.",
+		func(s pool.Stats) map[string]uint64 { return s.Closes }},
+}
+
+var histograms = []definition[pool.Stats, pool.Histogram]{
+	{"pconn_wait_duration_seconds", "Time that successful checkouts took, pings included.",
+		func(s pool.Stats) pool.Histogram { return s.Wait }},
+	{"pconn_hold_duration_seconds", "Time that callers held a connection.",
+		func(s pool.Stats) pool.Histogram { return s.Hold }},
+	{"pconn_dial_duration_seconds", "Time that successful dials took.",
+		func(s pool.Stats) pool.Histogram { return s.Dial }},
+}
+
+// metric is a definition with one collector's labels.
+type metric[T, V any] struct {
+	desc *prometheus.Desc
+	read func(T) V
+}
+
+func describe[T, V any](c *collector, definitions []definition[T, V], labelNames []string) []metric[T, V] {
+	var metrics []metric[T, V]
+	for _, d := range definitions {
+		desc := prometheus.NewDesc(d.name, d.help, labelNames, c.constant)
+		c.descs = append(c.descs, desc)
+		metrics = append(metrics, metric[T, V]{desc, d.read})
+	}
+	return metrics
+}

@@ -1,0 +1,61 @@
+package metrics
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pconn/pconn/pool"
+)
+
+// Together the defaults keep a scrape under 2,500 series.
+const (
+	defaultMaxPools   = 200
+	defaultMaxServers = 16
+)
+
+// Options are the settings of a collector. The zero value is the default.
+type Options struct {
+	// MaxPools is how many pools have gauges of their own. Each scrape names those
+	// with the most sockets, connections in use and waiting callers. The rest are
+	// summed by server, with "(other)" in every other label. By default 200;
+	// [pool.Unlimited] lifts the cap.
+	MaxPools int
+
+	// MaxServers is how many servers have series of their own; the rest are summed
+	// under server="(other)". Gauges name the servers with the most sockets and
+	// waiting callers. Counters and histograms, which must never go down, stay with
+	// the first servers that were scraped. By default 16; [pool.Unlimited] lifts the
+	// cap, though a registry keeps counters for no more than 256 servers apart.
+	MaxServers int
+
+	// DropLabels are left out of every metric, and series that differ only in them
+	// are summed: any of "driver", "server", "user", "database" and "persist_id".
+	// By default none.
+	DropLabels []string
+
+	// ConstLabels are added to every series. They let several registries share a
+	// Prometheus registry. By default none.
+	ConstLabels prometheus.Labels
+}
+
+func (o Options) validate() error {
+	if o.MaxPools < pool.Unlimited {
+		return fmt.Errorf("pconn: metrics.Options.MaxPools is %d; use a positive number, 0 for the default, or pool.Unlimited", o.MaxPools)
+	}
+	if o.MaxServers < pool.Unlimited {
+		return fmt.Errorf("pconn: metrics.Options.MaxServers is %d; use a positive number, 0 for the default, or pool.Unlimited", o.MaxServers)
+	}
+	for _, name := range o.DropLabels {
+		if !slices.Contains(labelNames[:], name) {
+			return fmt.Errorf("pconn: metrics.Options.DropLabels has %q; use any of %q", name, labelNames)
+		}
+	}
+	for _, name := range append(newSchema(o).names(byPool), "reason", "le") {
+		if _, taken := o.ConstLabels[name]; taken {
+			return fmt.Errorf("pconn: metrics.Options.ConstLabels has %q, which the metrics already use; choose another name", name)
+		}
+	}
+	return nil
+}
