@@ -1,0 +1,209 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"html"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool"
+)
+
+const password = "hunter2hunter2"
+
+type fake struct {
+	weight int
+	dial   func(context.Context) error
+}
+
+func (f fake) Dial(ctx context.Context) (*int, error) {
+	if f.dial != nil {
+		return new(int), f.dial(ctx)
+	}
+	return new(int), nil
+}
+func (f fake) Weight() int                    { return max(1, f.weight) }
+func (fake) Ping(context.Context, *int) error { return nil }
+func (fake) Close(*int) error                 { return nil }
+
+var errServerFull = errors.New("too many connections")
+
+func (fake) Classify(err error) pool.Fault {
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return pool.FaultServer
+	}
+	if errors.Is(err, errServerFull) {
+		return pool.FaultServerFull
+	}
+	return pool.FaultKey
+}
+
+func failing(err error) fake { return fake{dial: func(context.Context) error { return err }} }
+
+var hanging = fake{dial: func(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// scene is a real registry, in a synctest bubble.
+type scene struct {
+	*pool.Registry
+	t *testing.T
+}
+
+func newScene(t *testing.T) scene {
+	reg := must(pool.NewRegistry(pool.Config{MaxConns: 15, MaxConnsPerServer: 10}))
+	t.Cleanup(func() {
+		if err := reg.Shutdown(context.Background()); err != nil {
+			t.Error(err)
+		}
+	})
+	return scene{reg, t}
+}
+
+// call starts n callers as "user@server", who keep what they get until ctx ends.
+func (s scene) call(ctx context.Context, n int, who string, f fake, opts pool.Options) {
+	user, server, _ := strings.Cut(who, "@")
+	opts.Registry = s.Registry
+	key := keyhash.Key{Driver: "fake", Hosts: []string{server + ":1"}, User: user, Password: keyhash.NewSecret(password)}
+	p := must(pool.For[*int](key, f, opts))
+	for range n {
+		go func() {
+			if lease, err := p.Acquire(ctx); err == nil {
+				<-ctx.Done()
+				lease.Release()
+			}
+		}()
+		synctest.Wait()
+	}
+}
+
+func (s scene) hold(n int, who string) { s.call(s.t.Context(), n, who, fake{}, pool.Options{}) }
+
+func (s scene) idle(n int, who string) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	s.call(ctx, n, who, fake{}, pool.Options{})
+	cancel()
+	synctest.Wait()
+}
+
+func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
+	refused := &net.OpError{Op: "dial", Net: "tcp", Err: errors.New("connection refused")}
+	for _, tc := range []struct {
+		name string
+		play func(scene)
+		want []string // kind, server, callers waiting, users
+	}{
+		{"a budget full of idle connections", func(s scene) { s.idle(10, "a@db") }, nil},
+		{"a full budget where nobody waits", func(s scene) { s.hold(10, "a@db") }, nil},
+		{"a slow dial", func(s scene) { s.call(s.t.Context(), 20, "a@db", hanging, pool.Options{}) }, nil},
+		{"a slow dial in a pool of one", func(s scene) { s.call(s.t.Context(), 3, "a@db", hanging, pool.Options{MaxOpen: 1}) }, nil},
+		{"MaxOpen", func(s scene) {
+			s.call(s.t.Context(), 5, "a@db", fake{}, pool.Options{MaxOpen: 2})
+			s.hold(8, "b@db")
+		}, []string{"pool_full db:1 3 [a]"}},
+		{"the server's budget", func(s scene) {
+			s.hold(1, "a@db")
+			s.hold(9, "hog@db")
+			s.hold(4, "victim@db")
+		}, []string{"server_budget_full db:1 4 [hog a]"}},
+		{"room that is too little for a heavy connection", func(s scene) {
+			s.hold(6, "hog@db")
+			s.call(s.t.Context(), 1, "heavy@db", fake{weight: 5}, pool.Options{})
+		}, []string{"dials_stalled db:1 1 [hog]"}},
+		{"a budget that heavy connections cannot fill", func(s scene) {
+			s.call(s.t.Context(), 3, "hog@db", fake{weight: 3}, pool.Options{})
+			s.call(s.t.Context(), 1, "victim@db", fake{weight: 3}, pool.Options{})
+		}, []string{"server_budget_full db:1 1 [hog]"}},
+		{"a server that is full below the budget", func(s scene) {
+			s.hold(4, "hog@db")
+			s.call(s.t.Context(), 1, "victim@db", failing(errServerFull), pool.Options{})
+		}, []string{"dials_failing db:1 1 [victim]"}},
+		{"an old error of a pool that gets by", func(s scene) {
+			var dialErr error
+			f := fake{dial: func(context.Context) error { return dialErr }}
+			s.call(s.t.Context(), 1, "a@db", f, pool.Options{})
+			dialErr = refused
+			s.call(s.t.Context(), 1, "a@db", f, pool.Options{})
+			time.Sleep(time.Minute)
+		}, nil},
+		{"the process's budget", func(s scene) {
+			s.hold(6, "a@db")
+			s.hold(9, "b@other")
+			s.hold(2, "c@db")
+			s.hold(1, "d@third")
+		}, []string{"process_budget_full  3 [b a]"}},
+		{"a fleet share", func(s scene) {
+			share := must(s.NewShare("db:1"))
+			share.Set(3)
+			share.SetHealthy(true)
+			s.hold(5, "a@db")
+		}, []string{"fleet_share_full db:1 2 [a]"}},
+		{"no share, and no etcd", func(s scene) {
+			share := must(s.NewShare("db:1"))
+			share.Set(0)
+			share.SetHealthy(false)
+			s.hold(1, "a@db")
+		}, []string{"fleet_share_full db:1 1 []", "fleet_unhealthy db:1 0 []"}},
+		{"a refused account", func(s scene) {
+			s.hold(1, "good@db")
+			s.call(s.t.Context(), 1, "bad@db", failing(errors.New("access denied")), pool.Options{})
+		}, []string{"dials_failing db:1 0 [bad]"}},
+		{"the longest queue first", func(s scene) {
+			s.call(s.t.Context(), 2, "a@db", fake{}, pool.Options{MaxOpen: 1})
+			s.call(s.t.Context(), 3, "b@down", failing(refused), pool.Options{WaitThroughBackoff: true})
+		}, []string{"dials_failing down:1 3 [b]", "pool_full db:1 1 [a]"}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newScene(t)
+				tc.play(s)
+				var got []string
+				page := get(NewHandler(s.Registry), "/").Body.String()
+				for _, p := range newReport(s.Info()).Problems {
+					var users []string
+					for _, row := range p.Pools {
+						users = append(users, row.User)
+					}
+					got = append(got, fmt.Sprint(p.Kind, " ", p.Server, " ", p.Waiting, " ", users))
+					if text := html.UnescapeString(page); p.Advice == "" || !strings.Contains(text, p.Summary) || !strings.Contains(text, p.Advice) {
+						t.Errorf("the page lacks %q or its advice %q", p.Summary, p.Advice)
+					}
+				}
+				if !slices.Equal(got, tc.want) {
+					t.Errorf("got %q, want %q", got, tc.want)
+				}
+				if calm := strings.Contains(page, "card good\""); calm != (tc.want == nil) {
+					t.Errorf("the page is calm: %t", calm)
+				}
+			})
+		})
+	}
+}
+
+func TestNoSecretShows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t)
+		s.hold(1, "a@db")
+		s.call(t.Context(), 1, "b@db", failing(errors.New("access denied with "+password)), pool.Options{})
+		for _, target := range []string{"/", "/?format=json"} {
+			if body := get(NewHandler(s.Registry), target).Body.String(); strings.Contains(body, password) || !strings.Contains(body, "access denied") {
+				t.Errorf("%s shows the password, or not the error:\n%s", target, body)
+			}
+		}
+	})
+}

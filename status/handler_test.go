@@ -1,0 +1,178 @@
+package status
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/pconn/pconn/pool"
+)
+
+var update = flag.Bool("update", false, "record the JSON in testdata/api.json")
+
+func showing(info pool.Info) http.Handler { return handler(func() pool.Info { return info }) }
+
+func get(h http.Handler, target string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, nil))
+	return w
+}
+
+var everything = pool.Info{
+	Sockets: 26, Limit: pool.Unlimited, Waiting: 7,
+	Servers: []pool.ServerInfo{
+		{Server: "db:3306", Sockets: 20, Limit: 100, Waiting: 7, Share: &pool.ShareInfo{Sockets: 20, Demand: 27}},
+		{Server: "docs:27017", Sockets: 6, Limit: 500, Backoff: 750 * time.Millisecond, LastError: "connection refused"},
+	},
+	Pools: []pool.PoolInfo{
+		{Driver: "mongo", Server: "docs:27017", User: "app", InPool: 2, Dialing: 1, Sockets: 6, MaxOpen: pool.Unlimited,
+			Backoff: 250 * time.Millisecond, LastError: "connection refused"},
+		{Driver: "mysql", Server: "db:3306", User: "app", Database: "shop", PersistID: "reports",
+			InUse: 17, Closing: 3, Sockets: 20, Waiting: 7, MaxOpen: 32, OldestLease: 90500 * time.Millisecond},
+	},
+}
+
+// Users' scripts depend on the record. A field may be added, but none changed.
+func TestJSONIsAsRecorded(t *testing.T) {
+	prose := regexp.MustCompile(`("summary"|"advice"): ".+"`)
+	got := prose.ReplaceAllString(get(showing(everything), "/?format=json").Body.String(), `$1: "any text"`)
+	const path = "testdata/api.json"
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got != string(must(os.ReadFile(path))) {
+		t.Errorf("the JSON differs from %s; if you only added fields, run with -update:\n%s", path, got)
+	}
+
+	manual := string(must(os.ReadFile("../docs/operating.md")))
+	for _, field := range regexp.MustCompile(`"(\w+)":`).FindAllStringSubmatch(got, -1) {
+		if !strings.Contains(manual, "`"+field[1]+"`") {
+			t.Errorf("the manual lacks the field %s", field[1])
+		}
+	}
+	for k := range advice {
+		if !strings.Contains(manual, "`"+string(k)+"`") {
+			t.Errorf("the manual lacks the kind %s", k)
+		}
+	}
+}
+
+func TestPageShowsBudgetsAndPools(t *testing.T) {
+	body := get(showing(everything), "/").Body.String()
+	text := strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " ")
+	for _, want := range []string{
+		"db:3306 fleet share 20, demand 27, own limit 100, out of touch 20 of 20 7 mysql app@db:3306/shop (reports): 20",
+		"docs:27017 dials back off for 750ms connection refused 6 of 500 0",
+		"Whole process 26 of ∞ 7",
+		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongo app@docs:27017 0 2 ∞ 6 0 250ms connection refused",
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the page lacks %q:\n%s", want, text)
+		}
+	}
+}
+
+func TestRequests(t *testing.T) {
+	const browser = "text/html,application/xhtml+xml,*/*;q=0.8"
+	for _, tc := range []struct {
+		method, target, accept string
+		code                   int
+		contentType            string
+	}{
+		{"GET", "/any/path", browser, 200, "text/html"},
+		{"HEAD", "/", "", 200, "text/html"},
+		{"GET", "/?q=%zz;&all", "*/*", 200, "text/html"},
+		{"GET", "/?format=JSON", browser, 200, "application/json"},
+		{"GET", "/", "application/json, text/plain, */*", 200, "application/json"},
+		{"GET", "/?format=html", "application/json", 200, "text/html"},
+		{"GET", "/?format=xml", "", 400, "text/plain"},
+		{"POST", "/", "", 405, "text/plain"},
+		{"DELETE", "/", "", 405, "text/plain"},
+	} {
+		r, w := httptest.NewRequest(tc.method, tc.target, nil), httptest.NewRecorder()
+		r.Header.Set("Accept", tc.accept)
+		NewHandler(nil).ServeHTTP(w, r)
+		if got := w.Header().Get("Content-Type"); w.Code != tc.code || !strings.HasPrefix(got, tc.contentType) {
+			t.Errorf("%v: got %d %s", tc, w.Code, got)
+		}
+	}
+}
+
+func TestImportingMountsNothing(t *testing.T) {
+	for _, path := range []string{"/", "/status", "/debug/pconn", "/debug/vars"} {
+		if w := get(http.DefaultServeMux, path); w.Code != http.StatusNotFound {
+			t.Errorf("%s answers %d", path, w.Code)
+		}
+	}
+}
+
+func TestNamesStayText(t *testing.T) {
+	const name = "\"'><marquee>\xff&"
+	h := showing(pool.Info{
+		Limit:   pool.Unlimited,
+		Servers: []pool.ServerInfo{{Server: name, Sockets: 1, Limit: 1, Waiting: 1, LastError: name}},
+		Pools: []pool.PoolInfo{{Driver: name, Server: name, User: name, Database: name, PersistID: name,
+			InUse: 1, Sockets: 1, Waiting: 1, MaxOpen: 2, LastError: name}},
+	})
+	for _, target := range []string{"/", "/?format=json", "/?q=" + url.QueryEscape(name)} {
+		body := get(h, target).Body.String()
+		if strings.Contains(body, "<marquee") || !strings.Contains(body, "marquee") || !utf8.ValidString(body) {
+			t.Errorf("%s:\n%s", target, body)
+		}
+	}
+}
+
+// crowd has a pool on each of n servers, all of them full, and the worst is last.
+func crowd(n int) (info pool.Info) {
+	info.Limit = pool.Unlimited
+	for i := range n {
+		server := fmt.Sprintf("db%04d:1", i)
+		info.Servers = append(info.Servers, pool.ServerInfo{Server: server, Sockets: 1, Limit: 1, Waiting: 1 + i})
+		info.Pools = append(info.Pools, pool.PoolInfo{Server: server, User: fmt.Sprintf("User%04d", i), InUse: 1, Sockets: 1, MaxOpen: 2, Waiting: 1 + i})
+	}
+	return info
+}
+
+func TestFiveThousandPools(t *testing.T) {
+	h := showing(crowd(5000))
+	const frame = 3 // two headings, and the process
+	for _, tc := range []struct {
+		target, has string
+		rows        int
+	}{
+		{"/", "User4999@db4999:1</td>", maxServers + maxPools},
+		{"/?q=+user0007+DB0", "User0007@db0007:1</td>", 2},
+		{"/?q=nobody", "No pool matches", 1},
+		{"/?all&q=", "User0000@db0000:1</td>", 10000},
+	} {
+		body := get(h, tc.target).Body.String()
+		if rows := strings.Count(body, "<tr>") - frame; rows != tc.rows || !strings.Contains(body, tc.has) {
+			t.Errorf("%s has %d rows, want %d, with %q", tc.target, rows, tc.rows, tc.has)
+		}
+	}
+	if body := get(h, "/").Body.String(); len(body) > 64<<10 || !strings.Contains(body, "The first 5 of 5000 problems") {
+		t.Errorf("the page has %d bytes, or does not say what it left out", len(body))
+	}
+	var r report
+	if err := json.Unmarshal(get(h, "/?format=json").Body.Bytes(), &r); err != nil || len(r.Pools) != 5000 {
+		t.Errorf("the JSON has %d pools: %v", len(r.Pools), err)
+	}
+}
+
+func BenchmarkPage5000Pools(b *testing.B) {
+	h := showing(crowd(5000))
+	for b.Loop() {
+		get(h, "/")
+	}
+}

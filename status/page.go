@@ -1,0 +1,148 @@
+package status
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	_ "embed"
+	"fmt"
+	"html/template"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
+
+// How much a page lists, unless it is asked for all.
+const (
+	maxProblems = 5
+	maxServers  = 12
+	maxPools    = 100
+)
+
+var (
+	//go:embed page.html
+	pageText string
+
+	pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
+		"duration": func(seconds float64) time.Duration {
+			d := time.Duration(seconds * float64(time.Second))
+			if d < 10*time.Second {
+				return d.Round(time.Millisecond)
+			}
+			return d.Round(time.Second)
+		},
+	}).Parse(pageText))
+)
+
+type page struct {
+	Nonce, Filter, Time string
+	Problems            list[problem]
+	Process             bar
+	Servers             list[bar]
+	Pools               list[poolRow]
+}
+
+// list is the first Items of Total.
+type list[T any] struct {
+	Items []T
+	Total int
+}
+
+func (l list[T]) Cut() bool { return len(l.Items) < l.Total }
+
+func cut[T any](items []T, n int, all bool) list[T] {
+	if all {
+		n = len(items)
+	}
+	return list[T]{first(items, n), len(items)}
+}
+
+// bar is a budget as the page draws it.
+type bar struct {
+	serverRow
+	Cap     *int // the limit, or the fleet share if that is less
+	Held    int
+	Trouble bool
+}
+
+func newBar(s serverRow, trouble bool) bar {
+	b := bar{serverRow: s, Cap: s.Limit, Trouble: trouble}
+	if s.Fleet != nil && room(s.Fleet.Share, 0) < room(s.Limit, 0) {
+		b.Cap = s.Fleet.Share
+	}
+	for _, p := range s.pools {
+		b.Held += p.held()
+	}
+	return b
+}
+
+// Percent is how much of the bar so many sockets fill.
+func (b bar) Percent(sockets int) int {
+	if b.Cap == nil {
+		return 0
+	}
+	return min(100, 100*sockets/max(1, *b.Cap))
+}
+
+func (b bar) Holders() []poolRow { return first(holders(b.pools), 1) }
+
+// newPage puts what needs attention first, so that the top of the page is enough
+// however many pools there are.
+func newPage(r report, query url.Values) page {
+	filter, all := strings.TrimSpace(query.Get("q")), query.Has("all")
+	words := strings.Fields(strings.ToLower(filter))
+	matches := func(name string) bool {
+		name = strings.ToLower(name)
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(name, word) })
+	}
+	filteredOut := func(p poolRow) bool { return !matches(p.Name()) }
+
+	trouble := map[string]bool{}
+	for _, p := range r.Problems {
+		trouble[p.Server] = trouble[p.Server] || p.Kind != poolFull
+	}
+	var servers []bar
+	for _, s := range r.Servers {
+		if matches(s.Server) || slices.ContainsFunc(s.pools, func(p poolRow) bool { return !filteredOut(p) }) {
+			servers = append(servers, newBar(s, trouble[s.Server]))
+		}
+	}
+	slices.SortStableFunc(servers, func(a, b bar) int {
+		return cmp.Or(trueFirst(a.Trouble, b.Trouble), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.Sockets, a.Sockets))
+	})
+	pools := slices.DeleteFunc(slices.Clone(r.Pools), filteredOut)
+	slices.SortStableFunc(pools, func(a, b poolRow) int {
+		return cmp.Or(cmp.Compare(b.InUse+b.Waiting, a.InUse+a.Waiting), trueFirst(a.LastError != "", b.LastError != ""), cmp.Compare(b.Sockets, a.Sockets))
+	})
+	return page{
+		Nonce: rand.Text(), Filter: filter, Time: time.Now().Format("15:04:05 MST"),
+		Problems: cut(r.Problems, maxProblems, all),
+		Process:  newBar(serverRow{Server: "Whole process", budget: r.Process, pools: r.Pools}, trouble[""]),
+		Servers:  cut(servers, maxServers, all),
+		Pools:    cut(pools, maxPools, all),
+	}
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}
+
+func writePage(w http.ResponseWriter, p page) {
+	var text bytes.Buffer
+	if err := pageTemplate.Execute(&text, p); err != nil {
+		http.Error(w, "pconn: cannot draw the status page: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", fmt.Sprintf(
+		"default-src 'none'; script-src 'nonce-%[1]s'; style-src 'nonce-%[1]s'; connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'", p.Nonce))
+	_, _ = w.Write(bytes.ToValidUTF8(text.Bytes(), []byte("\uFFFD"))) // Fails only if the client has gone.
+}
