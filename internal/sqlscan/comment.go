@@ -55,11 +55,9 @@ func (l *lexer) openBlockComment() {
 		digits = 0 // no version, but code
 	}
 	version := l.text[start : l.pos+digits]
-	// A sixth digit is code to some servers, where it may begin a longer number.
-	if digits == 6 && classes[l.at(l.pos+digits)] == letter {
-		digits--
-	}
 	l.pos += digits
+	// A sixth digit is code to some servers, and then part of the word after it.
+	l.lost = l.lost || digits == 6 && classes[l.at(l.pos)] == letter
 
 	if l.runs(version) {
 		l.inVersionComment = true
