@@ -1,0 +1,102 @@
+package pool_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/pconn/pconn/pool"
+)
+
+func TestDeadConnectionsNeverReachTheCaller(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		p := r.pool("a", new(fake), pool.Options{})
+		conns := r.fill(p, 3)
+		conns[1].dead.Store(true)
+		conns[2].dead.Store(true)
+		equal(r, "the live one", r.acquire(p).Conn(), conns[0])
+		equal(r, "failed pings", r.stats().PingFailures, 2)
+	})
+}
+
+func TestPingAfterCountsFromTheLastCheckout(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		f := new(fake)
+		p := r.pool("a", f, pool.Options{PingAfter: time.Second})
+		for range 5 {
+			r.fill(p, 1)
+			pass(time.Second - 1)
+		}
+		equal(r, "pings while busy", f.pings.Load(), 0)
+		pass(1)
+		lease := r.acquire(p)
+		equal(r, "pings after a pause", f.pings.Load(), 1)
+		pass(time.Second)
+		lease.Release()
+		r.acquire(p)
+		equal(r, "pings after a long lease", f.pings.Load(), 2)
+	})
+}
+
+func TestAFailedPingKeepsTheCallersSlotAndPlace(t *testing.T) {
+	eachBudget(t, 1, func(r *rig, a, b string) {
+		p := r.pool(a, new(fake), pool.Options{})
+		lease := r.acquire(p)
+		other := start(r.Context(), r.pool(b, new(fake), pool.Options{}))
+		first, second := start(r.Context(), p), start(r.Context(), p)
+		lease.Conn().dead.Store(true)
+		lease.Release()
+		equal(r, "served", [3]bool{first.served(), second.served(), other.served()}, [3]bool{true, false, false})
+	})
+}
+
+func TestSilentConnectionsCostOnePingTimeout(t *testing.T) {
+	for _, tc := range []struct {
+		deadline, took time.Duration
+		idleAfter      int
+	}{
+		{time.Hour, time.Second, 0},
+		{2 * time.Second, time.Second, 0},
+		{700 * time.Millisecond, 350 * time.Millisecond, 15}, // That proves nothing about the others.
+		{150 * time.Millisecond, 100 * time.Millisecond, 15},
+	} {
+		run(t, pool.Config{}, func(r *rig) {
+			p := r.pool("a", new(fake), pool.Options{MaxOpen: 16})
+			for _, c := range r.fill(p, 16) {
+				c.silent.Store(true)
+			}
+			began := time.Now()
+			lease, err := p.Acquire(r.within(tc.deadline))
+			r.must(err)
+			equal(r, "a new connection", lease.Conn().id, 17)
+			equal(r, "time taken", time.Since(began), tc.took)
+			equal(r, "idle", r.info().Pools[0].InPool, tc.idleAfter)
+		})
+	}
+}
+
+func TestCancellingEndsASlowPingAndSparesTheOthers(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		p := r.pool("a", new(fake), pool.Options{})
+		r.fill(p, 2)[1].silent.Store(true)
+		ctx, cancel := context.WithCancel(r.Context())
+		c := start(ctx, p)
+		cancel()
+		pass(10 * time.Millisecond)
+		equal(r, "still waiting", c.waiting(), false)
+		is(r, c.err, context.Canceled)
+		equal(r, "idle", r.info().Pools[0].InPool, 1)
+		equal(r, "failed pings", r.stats().PingFailures, 0)
+	})
+}
+
+func TestASlowPingDoesNotSpoilTheNext(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		p := r.pool("a", &fake{onPing: func(*fakeConn) { time.Sleep(20 * time.Millisecond) }}, pool.Options{})
+		r.fill(p, 1)
+		r.fill(p, 1)[0].silent.Store(true)
+		began := time.Now()
+		r.acquire(p)
+		equal(r, "time taken", time.Since(began), time.Second)
+	})
+}
