@@ -1,0 +1,194 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os/user"
+	"slices"
+
+	gomysql "github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/internal/mysqldsn"
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool"
+)
+
+// Config describes a Source. Only DSN is required. It prints, logs and marshals
+// without its DSN and password.
+//
+// Credentials, TLS, Dial and Driver cannot be compared, so a Source with any of them
+// has a pool of its own, within the same budget. Make such a Source once and keep it.
+type Config struct {
+	// DSN is the connection string: the official driver's form, or a mysql:// URL.
+	DSN string
+
+	// User, Password and Database replace those of the DSN, unless empty. They need
+	// no escaping.
+	User, Password, Database string
+
+	// Pool holds the pool's settings. The zero value gives the defaults. PersistID
+	// and MaxOpen replace the DSN's persist and connection_limit.
+	Pool pool.Options
+
+	// Sessions says what becomes of a session that its borrower has changed. The
+	// default is CleanSessions.
+	Sessions Sessions
+
+	// Credentials is called for each dial, so a rotated password or token needs no
+	// new pool. An empty user stands for the configured one. By default the user and
+	// password are fixed.
+	Credentials func(ctx context.Context) (user, password string, err error)
+
+	// TLS makes TLS required, and replaces the DSN's TLS options. Without a
+	// ServerName it verifies the DSN's host. By default the DSN decides.
+	TLS *tls.Config
+
+	// Dial opens the socket. By default that is left to the official driver, which
+	// also knows the networks given to its RegisterDialContext.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Driver holds the official driver's own settings, by default none. They apply
+	// over the DSN and under the fields above: in New, and again for each dial,
+	// possibly from several goroutines.
+	Driver []gomysql.Option
+
+	// SafeMode logs in as the operating-system user over a unix socket, for accounts
+	// identified with auth_socket. A user, password or network address is then an
+	// error. The socket is the DSN's, or else /tmp/mysql.sock. It is off by default.
+	SafeMode bool
+}
+
+// Sessions says what becomes of a session when its connection is returned.
+type Sessions int
+
+const (
+	// CleanSessions reuses a connection unless a statement changed its session, or
+	// may have. Changes made inside stored functions and triggers go unseen.
+	CleanSessions Sessions = iota
+
+	// KeepSessions reuses a connection with its session as it is, like database/sql.
+	// With MaxOpen 1, a *sql.DB then has a single session.
+	KeepSessions
+
+	// FreshSessions reuses no connection, at the price of a dial for each lease.
+	FreshSessions
+)
+
+// defaultSocket is the official driver's.
+const defaultSocket = "/tmp/mysql.sock"
+
+// shown is what a Config reveals. The DSN is left out whole: in a mistyped one, any
+// part may be the password.
+type shown struct {
+	DSN, Password             keyhash.Secret
+	User, Database, PersistID string
+	Sessions                  Sessions
+	SafeMode                  bool
+}
+
+func (c Config) shown() shown {
+	return shown{User: c.User, Database: c.Database, PersistID: c.Pool.PersistID, Sessions: c.Sessions, SafeMode: c.SafeMode}
+}
+
+// Format implements fmt.Formatter.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "mysql.Config%+v", c.shown()) }
+
+// LogValue implements slog.LogValuer.
+func (c Config) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+
+// MarshalText implements encoding.TextMarshaler, which JSON uses too.
+func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
+
+// incomparable reports whether c holds something that two Sources cannot be known to share.
+func (c *Config) incomparable() bool {
+	return c.Credentials != nil || c.TLS != nil || c.Dial != nil || len(c.Driver) > 0
+}
+
+// settle checks c, fills in what dsn and safe mode imply, and takes its own copies.
+func (c *Config) settle(dsn *mysqldsn.DSN) error {
+	if c.Sessions < CleanSessions || c.Sessions > FreshSessions {
+		return fmt.Errorf("pconn: Sessions is %d; use CleanSessions, KeepSessions or FreshSessions", c.Sessions)
+	}
+	c.Pool.PersistID = cmp.Or(c.Pool.PersistID, dsn.PersistID)
+	c.Pool.MaxOpen = cmp.Or(c.Pool.MaxOpen, dsn.MaxOpen)
+	if c.Pool.Registry == nil {
+		c.Pool.Registry = pool.Default()
+	}
+	c.TLS, c.Driver = c.TLS.Clone(), slices.Clone(c.Driver)
+	if slices.ContainsFunc(c.Driver, func(o gomysql.Option) bool { return o == nil }) {
+		return errors.New("pconn: Driver holds a nil option; remove it")
+	}
+	if !c.SafeMode {
+		return nil
+	}
+
+	if c.User != "" || c.Password != "" || c.Credentials != nil || dsn.HasUser || dsn.HasPassword {
+		return errors.New("pconn: safe mode logs in as the operating-system user; give no user, password or Credentials")
+	}
+	if c.Dial != nil || len(c.Driver) > 0 {
+		return errors.New("pconn: safe mode cannot tell where Dial or Driver would connect, or as whom; give neither")
+	}
+	if dsn.Config.Net != "unix" {
+		if dsn.HasAddr || dsn.Config.Net != "tcp" {
+			return errors.New("pconn: safe mode connects only to a local socket; write the DSN as unix(/path/to/mysql.sock)/database")
+		}
+		dsn.Config.Net, dsn.Config.Addr = "unix", defaultSocket
+	}
+	me, err := user.Current()
+	if err != nil {
+		return fmt.Errorf("pconn: safe mode cannot name the operating-system user: %w", err)
+	}
+	c.User = me.Username
+	return nil
+}
+
+// driverConfig returns the official driver's settings for one dial.
+func (c *Config) driverConfig(dsn *mysqldsn.DSN, logger gomysql.Logger) (_ *gomysql.Config, err error) {
+	cfg := dsn.Config.Clone()
+	cfg.Logger = logger
+	if cfg.TLS, err = dsn.TLS(); err != nil {
+		return nil, err
+	}
+	if err := cfg.Apply(c.Driver...); err != nil {
+		return nil, fmt.Errorf("pconn: an option in Driver failed: %w", err)
+	}
+	cfg.User = cmp.Or(c.User, cfg.User)
+	cfg.Passwd = cmp.Or(c.Password, cfg.Passwd)
+	cfg.DBName = cmp.Or(c.Database, cfg.DBName)
+	if c.TLS != nil {
+		cfg.TLS, cfg.AllowFallbackToPlaintext = c.TLS.Clone(), false
+	}
+	if c.Dial != nil {
+		cfg.DialFunc = c.Dial
+	}
+	return cfg, nil
+}
+
+// key returns the identity of the connections that cfg makes.
+func (c *Config) key(dsn *mysqldsn.DSN, cfg *gomysql.Config) (_ keyhash.Key, err error) {
+	host := cfg.Addr
+	if host != dsn.Config.Addr && cfg.Net == "tcp" { // An option in Driver has set it.
+		if host, err = connstr.HostPort(host, 3306); err != nil {
+			return keyhash.Key{}, err
+		}
+	}
+	unique := ""
+	if c.incomparable() {
+		unique = connstr.Unique()
+	}
+	return keyhash.Key{
+		Driver:    "mysql",
+		Hosts:     []string{host},
+		User:      cfg.User,
+		Password:  keyhash.NewSecret(cfg.Passwd),
+		Database:  cfg.DBName,
+		PersistID: c.Pool.PersistID,
+		Options:   keyhash.NewSecret(fmt.Sprintf("%d %q %s", c.Sessions, unique, dsn.Options.Reveal())),
+	}, nil
+}

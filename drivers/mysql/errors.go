@@ -1,0 +1,82 @@
+package mysql
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"strings"
+	"time"
+
+	gomysql "github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/internal/sqlconn"
+)
+
+// The server's error numbers.
+const (
+	errTooManyConnections     = 1040
+	errNoDatabase             = 1046
+	errNodeNotReady           = 1047
+	errServerShutdown         = 1053
+	errNoSuchThread           = 1094
+	errHostBlocked            = 1129
+	errTooManyUserConnections = 1203
+	errUserLimitReached       = 1226
+	errOptionPrevents         = 1290
+	errTooManyStatements      = 1461
+	errReadOnlyMode           = 1836
+)
+
+// resetPause keeps a pool that writes to a deliberate replica from churning.
+const resetPause = 5 * time.Second
+
+// errorNumber returns 0 unless err is the server's.
+func errorNumber(err error) uint16 {
+	if e, ok := errors.AsType[*gomysql.MySQLError](err); ok {
+		return e.Number
+	}
+	return 0
+}
+
+func (s *session) Failed(err error) sqlconn.Remedy {
+	// The driver gives up on a statement by closing the socket, and the server goes on.
+	gaveUp := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) ||
+		s.readTimeout && errors.Is(err, gomysql.ErrInvalidConn)
+	if gaveUp && !s.conn.IsValid() {
+		s.abandoned.Store(true)
+	}
+	switch {
+	case errorNumber(err) == errTooManyStatements:
+		return sqlconn.ShedStatements
+	case s.useless(err) && s.connector.mayReset():
+		s.connector.log.Warn("pconn: a pool's connections cannot do its work and are being replaced", "pool", s.connector.name, "code", errorNumber(err))
+		return sqlconn.ResetPool
+	}
+	return sqlconn.NoRemedy
+}
+
+// useless reports whether err shows a connection that answers pings, and yet may be
+// worse than a new one.
+func (s *session) useless(err error) bool {
+	switch errorNumber(err) {
+	case errReadOnlyMode, errNodeNotReady:
+		return true
+	case errOptionPrevents: // also stands for secure_file_priv and others
+		return strings.Contains(err.Error(), "read-only") || strings.Contains(err.Error(), "read_only")
+	case errNoDatabase:
+		return s.hasDatabase
+	}
+	// With rejectReadOnly the driver hides the number, and counts on database/sql's
+	// retry getting a new connection.
+	return s.rejectReadOnly && errors.Is(err, driver.ErrBadConn)
+}
+
+func (c *connector) mayReset() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.lastReset) < resetPause {
+		return false
+	}
+	c.lastReset = time.Now()
+	return true
+}

@@ -1,0 +1,124 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+
+	gomysql "github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/internal/mysqldsn"
+	"github.com/pconn/pconn/internal/sqlconn"
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool"
+)
+
+// Source is a parsed Config. It holds no connection, needs no closing and is safe
+// for concurrent use.
+type Source struct {
+	source sqlconn.Source
+}
+
+// New checks cfg and returns its Source. It dials nothing.
+func New(cfg Config) (*Source, error) {
+	dsn, err := mysqldsn.Parse(cfg.DSN)
+	if err != nil {
+		return nil, err
+	}
+	if err := cfg.settle(dsn); err != nil {
+		return nil, err
+	}
+	first, err := cfg.driverConfig(dsn, nil)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := gomysql.NewConnector(first); err != nil {
+		return nil, fmt.Errorf("pconn: the driver refuses the options in Driver: %w", err)
+	}
+	key, err := cfg.key(dsn, first)
+	if err != nil {
+		return nil, err
+	}
+	p, err := pool.For[*sqlconn.Real](key, newConnector(&cfg, dsn, key), cfg.Pool)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{sqlconn.Source{Pool: p, SQLDriver: func() driver.Driver { return sqlDriver{} }}}
+	if cfg.Sessions != KeepSessions {
+		s.source.Screen = screen
+	}
+	return s, nil
+}
+
+// Connect borrows a connection, which the caller closes. Inside a scope, one that is
+// still open when its task ends is closed then.
+func (s *Source) Connect(ctx context.Context) (*Conn, error) {
+	c := new(Conn)
+	if err := c.pinned.Open(ctx, &s.source); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// OpenDB returns a new *sql.DB on the pool. The caller closes it, which leaves the
+// connections open.
+func (s *Source) OpenDB() *sql.DB { return s.source.OpenDB() }
+
+// Key returns the pool's key.
+func (s *Source) Key() keyhash.Key { return s.source.Pool.Key() }
+
+// Reset retires the key's connections: idle ones now, the others on return.
+func (s *Source) Reset() { s.source.Pool.Reset() }
+
+// String returns the key, which shows no secret.
+func (s *Source) String() string { return s.Key().String() }
+
+// sources spares Connect the parsing.
+var sources connstr.Cache[*Source]
+
+func sourceOf(dsn string) (*Source, error) {
+	return sources.Get(dsn, func(dsn string) (*Source, error) { return New(Config{DSN: dsn}) })
+}
+
+// Connect borrows a connection from the default registry, with default settings. It
+// is cheap enough for every request. The caller closes the connection.
+func Connect(ctx context.Context, dsn string) (*Conn, error) {
+	s, err := sourceOf(dsn)
+	if err != nil {
+		return nil, err
+	}
+	return s.Connect(ctx)
+}
+
+// Open returns a *sql.DB on the default registry, with default settings. It dials
+// nothing. The caller closes it, which leaves the connections open.
+func Open(dsn string) (*sql.DB, error) {
+	s, err := sourceOf(dsn)
+	if err != nil {
+		return nil, err
+	}
+	return s.OpenDB(), nil
+}
+
+func init() { sql.Register("pconn-mysql", sqlDriver{}) }
+
+// sqlDriver is Open for code that takes a driver name.
+type sqlDriver struct{}
+
+func (sqlDriver) OpenConnector(dsn string) (driver.Connector, error) {
+	s, err := sourceOf(dsn)
+	if err != nil {
+		return nil, err
+	}
+	return &s.source, nil
+}
+
+func (d sqlDriver) Open(dsn string) (driver.Conn, error) {
+	c, err := d.OpenConnector(dsn)
+	if err != nil {
+		return nil, err
+	}
+	return c.Connect(context.Background())
+}

@@ -1,0 +1,16 @@
+// Package sqlpool runs any database/sql driver on a pconn pool.
+//
+//	src, err := sqlpool.New(sqlpool.Config{
+//		Key:       keyhash.Key{Driver: "postgres", Hosts: []string{"db.example:5432"}, User: "app", Database: "shop"},
+//		Connector: connector, // the driver's own
+//	})
+//	db := src.OpenDB()
+//	defer db.Close()
+//
+// The *sql.DB borrows a connection for each statement, transaction or sql.Conn, and
+// keeps none in between, so budgets hold whatever SetMaxIdleConns says.
+//
+// This package does not read SQL. What a borrower leaves in a session reaches the
+// next one, unless [Config.ResetSession] removes it. For MySQL use package mysql,
+// which needs no hook.
+package sqlpool

@@ -1,0 +1,92 @@
+package sqlpool
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/pconn/pconn/internal/sqlconn"
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool"
+)
+
+// Config describes a Source. It prints, logs and marshals as its key, since a
+// Connector holds the password.
+type Config struct {
+	// Key says who may share connections, and is required. Sources with equal keys
+	// and settings use the Connector and ResetSession of whichever came first, so all
+	// that tells two of them apart, such as TLS, must be in the key.
+	Key keyhash.Key
+
+	// Connector dials, and is required.
+	Connector driver.Connector
+
+	// Pool holds the pool's settings. The zero value gives the defaults.
+	Pool pool.Options
+
+	// ResetSession clears a connection after each lease, apart from the borrower and
+	// within Pool.PingTimeout. An error closes the connection. Statements prepared
+	// through database/sql are closed before it runs and prepared again on demand;
+	// a cache inside the driver is the hook's to clear. By default nothing is reset.
+	ResetSession func(ctx context.Context, conn driver.Conn) error
+}
+
+// Format implements fmt.Formatter.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "sqlpool.Config{%v}", c.Key) }
+
+// LogValue implements slog.LogValuer.
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.Key.String()) }
+
+// MarshalText implements encoding.TextMarshaler, which JSON uses too.
+func (c Config) MarshalText() ([]byte, error) { return []byte(c.Key.String()), nil }
+
+// Source is a key's way to its pool. It holds no connection, needs no closing and
+// is safe for concurrent use.
+type Source struct {
+	source sqlconn.Source
+}
+
+// New checks cfg and returns its Source. It dials nothing.
+func New(cfg Config) (*Source, error) {
+	if cfg.Connector == nil {
+		return nil, errors.New("pconn: sqlpool.Config has no Connector; set the driver's")
+	}
+	plain := connector{connect: cfg.Connector.Connect}
+	var c pool.Connector[*sqlconn.Real] = plain
+	if cfg.ResetSession != nil {
+		c = resetter{plain, cfg.ResetSession}
+		// Whoever asks for clean sessions must not land in a pool that resets none.
+		cfg.Key.Options = keyhash.NewSecret(cfg.Key.Options.Reveal() + "\x00reset")
+	}
+	p, err := pool.For(cfg.Key, c, cfg.Pool)
+	if err != nil {
+		return nil, err
+	}
+	return &Source{sqlconn.Source{Pool: p, SQLDriver: cfg.Connector.Driver}}, nil
+}
+
+// OpenDB returns a new *sql.DB on the pool. The caller closes it, which leaves the
+// connections open.
+func (s *Source) OpenDB() *sql.DB { return s.source.OpenDB() }
+
+// Key returns the pool's key.
+func (s *Source) Key() keyhash.Key { return s.source.Pool.Key() }
+
+// Reset retires the key's connections: idle ones now, the others on return.
+func (s *Source) Reset() { s.source.Pool.Reset() }
+
+// String returns the key, which shows no secret.
+func (s *Source) String() string { return s.Key().String() }
+
+// Raw is [sql.Conn.Raw] for code that needs the driver's own type, such as pgx's for
+// COPY. conn must come from a Source's DB, and f must not keep its argument.
+func Raw(ctx context.Context, conn *sql.Conn, f func(driver.Conn) error) error {
+	ours, err := sqlconn.Raw(ctx, conn, f)
+	if !ours {
+		return errors.New("pconn: this sql.Conn is not from a Source; use its own Raw method")
+	}
+	return err
+}

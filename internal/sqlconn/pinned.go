@@ -1,0 +1,71 @@
+package sqlconn
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pconn/pconn/keyhash"
+)
+
+// Pinned is a virtual connection that takes its one lease at once, and whose holder
+// can end it at any time. sql.Conn.Close cannot: it waits for Rows and Tx.
+type Pinned struct {
+	v    virtual
+	once sync.Once
+	conn *sql.Conn
+	tx   atomic.Pointer[sql.Tx] // the latest
+}
+
+// Open takes the lease.
+func (p *Pinned) Open(ctx context.Context, s *Source) error {
+	p.v.source, p.v.pinned = s, true
+	if _, err := p.v.borrow(ctx); err != nil {
+		return err
+	}
+	p.v.joinScope(ctx)
+	return nil
+}
+
+// Key returns the pool's key.
+func (p *Pinned) Key() keyhash.Key { return p.v.source.Pool.Key() }
+
+// SQL returns the connection as a *sql.Conn, which is made on first use.
+func (p *Pinned) SQL() *sql.Conn {
+	p.once.Do(func() {
+		// A DB of its own, because a shared one would hold forgotten Rows for good.
+		// Closing a DB ends its goroutine and leaves the connections in use alone.
+		// Neither call can fail, since the connector cannot.
+		db := sql.OpenDB(only{&p.v})
+		p.conn, _ = db.Conn(context.Background())
+		_ = db.Close()
+	})
+	return p.conn
+}
+
+// BeginTx starts a transaction that End will not leave behind.
+func (p *Pinned) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.Tx, error) {
+	tx, err := p.SQL().BeginTx(ctx, opts)
+	if err == nil {
+		p.tx.Store(tx)
+	}
+	return tx, err
+}
+
+// End ends the lease, and closes the connection unless keep is set.
+func (p *Pinned) End(keep bool) {
+	p.v.revoke(keep)
+	if tx := p.tx.Swap(nil); tx != nil {
+		// This reaches no server. It ends the goroutine that watches an open Tx, and
+		// can block on a caller who is between Scan and Next.
+		go tx.Rollback()
+	}
+}
+
+// only is a connector with a single connection.
+type only struct{ v *virtual }
+
+func (o only) Connect(context.Context) (driver.Conn, error) { return o.v, nil }
+func (o only) Driver() driver.Driver                        { return o.v.source.Driver() }

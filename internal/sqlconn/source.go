@@ -1,0 +1,76 @@
+// Package sqlconn puts database/sql on top of a pool.
+//
+// database/sql sees only virtual connections, which cost nothing while idle. One
+// takes a lease on a Real connection at its first statement, and returns it when
+// database/sql takes the virtual connection back. What is particular to a database
+// stands behind Session.
+package sqlconn
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+
+	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/sqlscan"
+	"github.com/pconn/pconn/pool"
+)
+
+// idleVirtuals is how many virtual connections a *sql.DB keeps. It prepares every
+// statement anew on a new one, so its default of 2 would cost round trips.
+const idleVirtuals = 1024
+
+// Source is a driver.Connector whose connections borrow from Pool.
+type Source struct {
+	Pool *pool.Pool[*Real]
+	// SQLDriver gives what sql.DB.Driver reports. Behind a function, fmt cannot
+	// reach a password in it.
+	SQLDriver func() driver.Driver
+	// Screen, if set, reads each statement before a lease is taken, and may refuse it.
+	Screen func(query string) (sqlscan.Effect, error)
+}
+
+// OpenDB returns a new *sql.DB on the pool.
+func (s *Source) OpenDB() *sql.DB {
+	db := sql.OpenDB(s)
+	db.SetMaxIdleConns(idleVirtuals)
+	return db
+}
+
+// Connect takes no lease: database/sql may put the result straight on its idle list.
+func (s *Source) Connect(ctx context.Context) (driver.Conn, error) {
+	v := &virtual{source: s}
+	v.joinScope(ctx)
+	return v, nil
+}
+
+// Driver implements driver.Connector.
+func (s *Source) Driver() driver.Driver { return s.SQLDriver() }
+
+func (s *Source) screen(query string) (effect sqlscan.Effect, err error) {
+	if s.Screen == nil {
+		return effect, nil
+	}
+	return s.Screen(query)
+}
+
+// acquire returns a lease, and whether the pool pinged its connection just now.
+func (s *Source) acquire(ctx context.Context) (lease pool.Lease[*Real], r *Real, pinged bool, err error) {
+	for {
+		// A scope must revoke the virtual connection, not only the lease under it.
+		if lease, err = s.Pool.Acquire(borrow.Without(ctx)); err != nil {
+			return lease, nil, false, err
+		}
+		if r = lease.Conn(); r == nil {
+			return lease, nil, false, pool.ErrShutdown
+		}
+		if pinged, err = r.resume(ctx); err == nil {
+			return lease, r, pinged, nil
+		}
+		// This ends: a connection is discarded each time, and a new one always resumes.
+		lease.Discard()
+		if err := ctx.Err(); err != nil {
+			return lease, nil, false, err
+		}
+	}
+}

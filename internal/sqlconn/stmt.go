@@ -1,0 +1,118 @@
+package sqlconn
+
+import (
+	"context"
+	"database/sql/driver"
+	"sync/atomic"
+
+	"github.com/pconn/pconn/internal/sqlscan"
+)
+
+// stmt is the prepared statement that database/sql sees. It outlives leases, and
+// finds or makes its counterpart on each real connection that it meets.
+type stmt struct {
+	v      *virtual
+	query  string
+	effect sqlscan.Effect
+	closed *atomic.Bool // all that a real connection keeps of s, and so its identity
+}
+
+func (v *virtual) Prepare(query string) (driver.Stmt, error) {
+	return v.PrepareContext(context.Background(), query)
+}
+
+// PrepareContext always asks the server, so that a mistake shows here and the
+// statement takes its meaning from the session as it is at this point.
+func (v *virtual) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	effect, err := v.source.screen(query)
+	if err != nil {
+		return nil, err
+	}
+	s := &stmt{v: v, query: query, effect: effect, closed: new(atomic.Bool)}
+	err = v.borrowAndUse(ctx, func(r *Real) error {
+		_, err := r.prepare(ctx, s)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close can run under database/sql's own lock, so it leaves the I/O to each real
+// connection's next prepare or return.
+func (s *stmt) Close() error {
+	s.closed.Store(true)
+	return nil
+}
+
+// NumInput leaves the count to convert, since a driver may remove arguments.
+func (*stmt) NumInput() int { return -1 }
+
+func (s *stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (result driver.Result, err error) {
+	err = s.run(ctx, args, func(_ *Real, inner driver.Stmt, args []driver.NamedValue) (err error) {
+		if c, ok := inner.(driver.StmtExecContext); ok {
+			result, err = c.ExecContext(ctx, args)
+			return err
+		}
+		values, err := unnamed(ctx, args)
+		if err == nil {
+			result, err = inner.Exec(values) //nolint:staticcheck // It is all that an old driver has.
+		}
+		return err
+	})
+	return result, err
+}
+
+func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (result driver.Rows, err error) {
+	err = s.run(ctx, args, func(r *Real, inner driver.Stmt, args []driver.NamedValue) error {
+		opened, err := query(ctx, inner, args)
+		if err == nil {
+			result = s.v.openRows(ctx, r, opened)
+		}
+		return err
+	})
+	return result, err
+}
+
+func query(ctx context.Context, inner driver.Stmt, args []driver.NamedValue) (driver.Rows, error) {
+	if c, ok := inner.(driver.StmtQueryContext); ok {
+		return c.QueryContext(ctx, args)
+	}
+	values, err := unnamed(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	return inner.Query(values) //nolint:staticcheck // It is all that an old driver has.
+}
+
+func (s *stmt) Exec(values []driver.Value) (driver.Result, error) {
+	return s.ExecContext(context.Background(), named(values))
+}
+
+func (s *stmt) Query(values []driver.Value) (driver.Rows, error) {
+	return s.QueryContext(context.Background(), named(values))
+}
+
+func (s *stmt) run(ctx context.Context, args []driver.NamedValue, send func(*Real, driver.Stmt, []driver.NamedValue) error) error {
+	return s.v.borrowAndUse(ctx, func(r *Real) error {
+		k, err := r.find(ctx, s)
+		if err != nil {
+			return err
+		}
+		if args, err = convert(r.conn, k.inner, args); err != nil {
+			return err
+		}
+		if !k.accepts(args) {
+			r.shed(func(other *kept) bool { return other == k })
+			if k, err = r.prepare(ctx, s); err != nil {
+				return err
+			}
+			k.accepts(args)
+		}
+		r.sending(s.effect)
+		err = send(r, k.inner, args)
+		k.failed = k.failed || err != nil
+		return err
+	})
+}
