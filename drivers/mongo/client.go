@@ -1,0 +1,170 @@
+package mongo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// farewell is how long Disconnect may talk to the server before the sockets are closed.
+const farewell = 250 * time.Millisecond
+
+var (
+	pingCommand   = command("ping")
+	helloCommand  = command("hello")
+	statusCommand = command("serverStatus")
+
+	// Any member will do while there is no primary, so secondary reads go on in an election.
+	anyMember = options.RunCmd().SetReadPreference(readpref.PrimaryPreferred())
+
+	errSteppedDown = errors.New("the primary has stepped down")
+)
+
+func command(name string) bson.Raw {
+	return bson.Raw(bsoncore.NewDocumentBuilder().AppendInt32(name, 1).Build())
+}
+
+// client is one connection of a pool: a client of the official driver, with what
+// watches its sockets, servers and sessions.
+type client struct {
+	uri      func() string // as resolved; a function, so that nothing prints it
+	login    *login
+	database *mongo.Database
+	admin    *mongo.Database
+	sockets  *sockets
+	members  members
+	sessions sessions
+	silent   atomic.Bool // Its last ping failed.
+}
+
+// open connects c and logs in. It gives up as soon as every member is found down, or
+// grow has no room for those that it finds.
+func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) error) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+
+	o := r.options(c.uri())
+	if r.credentials != nil && o.Auth != nil {
+		c.login.install(o.Auth)
+	}
+	c.sockets = newSockets(o.Dialer, grow)
+	o.Dialer = dialFunc(func(ctx context.Context, network, address string) (net.Conn, error) {
+		if err := c.members.mayDial(address); err != nil {
+			return nil, err
+		}
+		return c.sockets.dial(ctx, network, address)
+	})
+	o.Monitor = c.sessions.monitor(o.Monitor)
+	perMember := socketsPerMember(o)
+	o.ServerMonitor = c.members.monitor(o.ServerMonitor, func(members int) {
+		if err := c.sockets.need(members * perMember); err != nil {
+			abort(err)
+		}
+	})
+	defer c.members.onOutage(abort)()
+
+	official, err := mongo.Connect(o)
+	if err != nil {
+		c.sockets.close()
+		return withoutPassword(err)
+	}
+	c.database, c.admin = official.Database(r.database), official.Database("admin")
+	// The driver logs in when it first needs a socket.
+	_, err = c.run(ctx, pingCommand)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		c.silent.Store(true)
+	}
+	return err
+}
+
+func (c *client) run(ctx context.Context, command any) (bson.Raw, error) {
+	return c.admin.RunCommand(ctx, command, anyMember).Raw()
+}
+
+// ping checks the socket that the next write would use. A client that polls hears of
+// a step-down only seconds later, so it asks a primary whether it still is one.
+func (c *client) ping(ctx context.Context) error {
+	if err := c.members.allLost(); err != nil {
+		return err
+	}
+	if !c.members.hasPrimary.Load() {
+		_, err := c.run(ctx, pingCommand)
+		return err
+	}
+	reply, err := c.run(ctx, helloCommand)
+	if writable, _ := reply.Lookup("isWritablePrimary").BooleanOK(); err == nil && !writable {
+		return errSteppedDown
+	}
+	return err
+}
+
+// leftWork tells whether a borrower may have left something on the server.
+func (c *client) leftWork() bool {
+	return c.admin.Client().NumberSessionsInProgress() > 0 || c.sessions.unfinished()
+}
+
+// gone tells whether the client is closed, by pconn or by a borrower.
+func (c *client) gone() bool {
+	return c.members.disconnected.Load() || c.sockets.closed.Err() != nil
+}
+
+// close returns once the sockets are closed and the driver's goroutines have ended.
+func (c *client) close() {
+	if c.admin == nil {
+		return
+	}
+	// Disconnect spins until a deadline if an operation is under way, so it gets none.
+	// It also blocks on a silent server until the sockets are closed.
+	ctx, cancel := context.WithCancel(context.Background())
+	hangUp := func() {
+		cancel()
+		c.sockets.close()
+	}
+	defer hangUp()
+	if c.silent.Load() || c.leftWork() {
+		hangUp()
+	}
+	defer time.AfterFunc(farewell, hangUp).Stop()
+	if !c.members.disconnected.Load() {
+		_ = c.admin.Client().Disconnect(ctx) // It fails only if a borrower is doing the same.
+	}
+}
+
+// killSessions ends, on the server, what a closed client has left there. It takes a new
+// client in the same slot, since a borrower may have blocked or disconnected the old one.
+func (c *client) killSessions(ctx context.Context, r *recipe) error {
+	ids := c.sessions.ids()
+	if len(ids) == 0 {
+		return nil // An empty list would mean all sessions of the user.
+	}
+	heir := &client{uri: c.uri, login: c.login}
+	heir.members.firstTry = lost
+	defer heir.close()
+	err := heir.open(ctx, r, func(weight int) error {
+		if weight > c.sockets.granted() {
+			return errors.New("the servers have become too many for its slot")
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
+	}
+	// The transactions are on the primary, which the new client may not have found yet.
+	kill := bson.D{{Key: "killSessions", Value: ids}}
+	if err := heir.admin.RunCommand(ctx, kill).Err(); err != nil {
+		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
+	}
+	return nil
+}

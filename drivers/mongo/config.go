@@ -1,0 +1,119 @@
+package mongo
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/pconn/pconn/internal/mongouri"
+	"github.com/pconn/pconn/pool"
+)
+
+// Config describes a [Source]. Only URI is required, and the other fields override
+// what it says.
+//
+// Functions and pointers cannot be compared, so a Source with Credentials, TLS, Dial
+// or Driver has a pool of its own, under the same budgets. Make such a Source once.
+//
+// A Config shows no secret to fmt, encoding/json or log/slog, except to fmt as an
+// unexported field of another struct.
+type Config struct {
+	// URI is the connection string, such as mongodb://app:secret@db.example/shop.
+	URI string
+	// User and Password are taken literally. By default each is the URI's.
+	User, Password string
+	// Database is the one that [Conn.Database] returns, by default the URI's. It never
+	// changes authSource, where the user is looked up.
+	Database string
+	// Pool holds the pool's settings. The URI's maxPoolSize, minPoolSize, maxIdleTimeMS
+	// and persist stand in for a zero MaxOpen, MinIdle, IdleTimeout and PersistID.
+	Pool pool.Options
+
+	// Credentials is called for each socket that logs in, with SCRAM or PLAIN, and
+	// replaces User and Password. By default there is none.
+	Credentials func(ctx context.Context) (user, password string, err error)
+	// TLS turns TLS on, and cannot be combined with the URI's certificate files or
+	// tlsInsecure. By default the URI decides.
+	TLS *tls.Config
+	// Dial opens each socket, below TLS. By default a net.Dialer does.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Driver holds the official driver's own settings, such as a command monitor or an
+	// OIDC callback, and is never changed. It may not name hosts, size the driver's
+	// pool or encrypt automatically. By default there are none.
+	Driver *options.ClientOptions
+}
+
+// login returns the user and password that replace the URI's.
+func (c Config) login() mongouri.Login {
+	switch {
+	case c.Credentials != nil:
+		return mongouri.Login{User: "callback", Password: "callback"} // So that the URI validates.
+	case c.Driver != nil && c.Driver.Auth != nil:
+		return mongouri.Login{User: cmp.Or(c.User, c.Driver.Auth.Username), Password: cmp.Or(c.Password, c.Driver.Auth.Password)}
+	}
+	return mongouri.Login{User: c.User, Password: c.Password}
+}
+
+// driverOptions returns a copy of Driver that includes TLS and Dial, or nil.
+func (c Config) driverOptions(uri *mongouri.URI) (*options.ClientOptions, error) {
+	if c.Driver == nil && c.TLS == nil && c.Dial == nil {
+		return nil, nil
+	}
+	o := options.MergeClientOptions(c.Driver, &options.ClientOptions{TLSConfig: c.TLS})
+	o.TLSConfig = o.TLSConfig.Clone()
+	if c.Dial != nil {
+		o.Dialer = dialFunc(c.Dial)
+	}
+	switch {
+	case o.Hosts != nil || o.Deployment != nil: //nolint:staticcheck // Deprecated, but it would bypass the budget.
+		return nil, errors.New("pconn: Config.Driver names hosts; put them in Config.URI, and do not call ApplyURI")
+	case o.MaxPoolSize != nil || o.MinPoolSize != nil || o.MaxConnIdleTime != nil:
+		return nil, errors.New("pconn: Config.Driver sizes the driver's pool; set MaxOpen, MinIdle or IdleTimeout in Config.Pool")
+	case o.AutoEncryptionOptions != nil:
+		return nil, errors.New("pconn: automatic encryption opens further clients, outside the budget; remove it from Config.Driver")
+	case o.TLSConfig != nil && uri.CustomizesTLS():
+		return nil, errors.New("pconn: a tls.Config would override the URI's certificate files or tlsInsecure; use one or the other")
+	}
+	return o, nil
+}
+
+// poolOptions returns Pool, completed from the URI.
+func (c Config) poolOptions(uri *mongouri.URI) pool.Options {
+	o := c.Pool
+	o.Registry = cmp.Or(o.Registry, pool.Default())
+	o.PersistID = cmp.Or(o.PersistID, uri.PersistID)
+	o.MaxOpen = cmp.Or(o.MaxOpen, uri.MaxOpen, pool.DefaultMaxOpen)
+	o.IdleTimeout = cmp.Or(o.IdleTimeout, uri.IdleTimeout)
+	if o.MinIdle == 0 {
+		o.MinIdle = uri.MinIdle
+		if o.MaxOpen > 0 {
+			o.MinIdle = min(o.MinIdle, o.MaxOpen) // The URI was written for another maximum.
+		}
+	}
+	return o
+}
+
+// String describes the Config without its secrets.
+func (c Config) String() string {
+	uri, err := mongouri.Parse(c.URI, c.login())
+	if err != nil {
+		return "mongodb (invalid URI)"
+	}
+	return c.key(uri).String()
+}
+
+// Format writes [Config.String], whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, c.String()) }
+
+// MarshalText returns [Config.String].
+func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// LogValue returns [Config.String].
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }

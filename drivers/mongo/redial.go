@@ -1,0 +1,51 @@
+package mongo
+
+import (
+	"errors"
+	"maps"
+	"sync"
+	"time"
+)
+
+// redialPause is half of the driver's shortest heartbeat, so it delays a client's
+// return by one heartbeat at most.
+const redialPause = 250 * time.Millisecond
+
+// redials paces the dials that the pool does not see. A client with an operation
+// waiting dials a lost server twice a second, so without a pause that all clients of
+// the process share, an outage would cost that many dials for each borrower.
+var redials = redialPacer{pauses: map[string]pause{}}
+
+type redialPacer struct {
+	mu     sync.Mutex
+	pauses map[string]pause // by address
+}
+
+// pause is the error of a dial that was not made. It reads as the failure that began it.
+type pause struct {
+	cause error
+	until time.Time
+}
+
+func (p pause) Error() string { return p.cause.Error() }
+func (p pause) Unwrap() error { return p.cause }
+
+func (r *redialPacer) failed(address string, cause error) {
+	if _, ok := errors.AsType[pause](cause); ok {
+		return // Or a pause would prolong itself.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(r.pauses, func(_ string, p pause) bool { return now.After(p.until) })
+	r.pauses[address] = pause{cause, now.Add(redialPause)}
+}
+
+func (r *redialPacer) paused(address string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.pauses[address]; time.Now().Before(p.until) {
+		return p
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package mongo
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/pconn/pconn/internal/borrow"
+)
+
+// Shared is a hold on the one client that a key's callers use together.
+type Shared struct {
+	share   *share
+	entry   *borrow.Entry
+	closing sync.Once
+	closed  atomic.Bool
+}
+
+// Share returns the key's shared client, which is safe for concurrent use and may be
+// held for the life of the process. It opens up to MaxOpen sockets for operations to
+// each server (32 if that is Unlimited), and takes those and two for monitors from
+// the budgets at once. When nobody holds it, it is idle like any other connection.
+//
+// Each call pings, unless [pool.Options.PingAfter] says otherwise. The context bounds
+// only the wait. If it belongs to a scope's task, the hold ends with that task.
+func (s *Source) Share(ctx context.Context) (*Shared, error) {
+	sharing, err := s.sharing()
+	if err != nil {
+		return nil, err
+	}
+	share, err := sharing.hold(borrow.Without(ctx))
+	if err != nil {
+		return nil, err
+	}
+	h := &Shared{share: share}
+	if ledger := borrow.From(ctx); ledger != nil {
+		h.entry = ledger.Add(h.leave)
+	}
+	return h, nil
+}
+
+// Client returns the official driver's client. Its Disconnect would end it for every
+// holder. After Close, Client returns one whose operations fail with
+// [mongo.ErrClientDisconnected].
+func (h *Shared) Client() *mongo.Client { return h.Database().Client() }
+
+// Database is like [Conn.Database].
+func (h *Shared) Database() *mongo.Database {
+	if h.closed.Load() {
+		return disconnected()
+	}
+	return h.share.client.database
+}
+
+// Close ends the hold. The last holder's Close is like [Conn.Close]. It is safe to
+// repeat, and always returns nil.
+func (h *Shared) Close() error {
+	h.leave()
+	h.entry.Done()
+	return nil
+}
+
+func (h *Shared) leave() {
+	h.closing.Do(func() {
+		h.closed.Store(true)
+		h.share.leave()
+	})
+}

@@ -1,0 +1,228 @@
+// Package mongouri reads MongoDB connection strings as people paste them, and
+// writes the one standard form that the official driver is given.
+//
+// Any part of a mistyped string may be a password, so no error quotes its input.
+package mongouri
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/keyhash"
+)
+
+// URI is the meaning of a connection string.
+type URI struct {
+	// Hosts are canonical and sorted. With SRV there is one: the name to look up.
+	Hosts []string
+	SRV   bool
+
+	User     string
+	Password keyhash.Secret
+	Database string
+
+	// PersistID and the three limits are for the pool, and never reach the driver.
+	// A limit is 0 if the string has none, and -1 if the string lifts it.
+	PersistID        string
+	MaxOpen, MinIdle int
+	IdleTimeout      time.Duration
+
+	// options are for the driver, by canonical name. Any value may be a secret.
+	options map[string][]keyhash.Secret
+}
+
+// Login replaces the user or the password of a string, where it is not empty.
+type Login struct {
+	User, Password string
+}
+
+var (
+	errScheme    = errors.New("pconn: the connection string is not for MongoDB; write mongodb://user:password@host:27017/database")
+	errAmbiguous = errors.New("pconn: cannot tell where the password ends; percent-encode each of @ : / ? % in the user, " +
+		"password and options, or use Config.User and Config.Password")
+
+	foreignScheme = regexp.MustCompile(`^[^@?]*://|^(?i:mongodb(\+srv)?)(:/|:?//)`)
+	placeholder   = regexp.MustCompile(`^<(?i:[a-z_ -]*(pass|pwd|user)[a-z_ -]*)>$`)
+	beforeOption  = regexp.MustCompile(`^([^?]*)\?\w+=`)
+)
+
+// Parse reads a connection string. It opens no file and looks up no name.
+func Parse(s string, login Login) (*URI, error) {
+	s, err := connstr.Clean(s)
+	if err != nil {
+		return nil, err
+	}
+	u := &URI{options: map[string][]keyhash.Secret{}}
+	if s, err = u.cutScheme(s); err != nil {
+		return nil, err
+	}
+	if s, err = u.cutLogin(s, login); err != nil {
+		return nil, err
+	}
+	if s, err = u.cutHosts(s); err != nil {
+		return nil, err
+	}
+	path, query, _ := strings.Cut(s, "?")
+	if err := u.setDatabase(path); err != nil {
+		return nil, err
+	}
+	if err := u.setOptions(query); err != nil {
+		return nil, err
+	}
+	// The driver's messages about combinations of options are fixed texts.
+	if _, err := connstring.ParseAndValidate(u.Standard()); err != nil {
+		if errors.Is(err, connstring.ErrInvalidConnString) {
+			return nil, errors.New("pconn: the driver refuses the connection string; check that authMechanism is one that it knows, " +
+				"that authSource suits it, and that a socket's path has no ':'")
+		}
+		return nil, fmt.Errorf("pconn: the connection string's settings do not go together: %w", err)
+	}
+	return u, nil
+}
+
+func (u *URI) cutScheme(s string) (string, error) {
+	scheme, rest, found := strings.Cut(s, "://")
+	u.SRV = found && strings.EqualFold(scheme, "mongodb+srv")
+	if u.SRV || found && strings.EqualFold(scheme, "mongodb") {
+		s = rest
+	}
+	if foreignScheme.MatchString(s) && (s != rest || !strings.Contains(s, "@")) {
+		return "", errScheme
+	}
+	return s, nil
+}
+
+// cutLogin splits at the first '@', as the driver does, and refuses a string
+// that could also be split elsewhere.
+func (u *URI) cutLogin(s string, login Login) (rest string, err error) {
+	info, rest, found := strings.Cut(s, "@")
+	if !found {
+		info, rest = "", s
+	}
+	user, password, _ := strings.Cut(info, ":")
+	address, _, _ := strings.Cut(rest, "?")
+	if strings.Contains(info, "/") || strings.Contains(password, ":") || strings.Contains(address, "@") ||
+		strings.Contains(rest, "@") && !strings.Contains(address, "/") || readsAsHostsAndOptions(info) {
+		return "", errAmbiguous
+	}
+	if u.User, err = credential(user, login.User); err != nil {
+		return "", err
+	}
+	if password, err = credential(password, login.Password); err != nil {
+		return "", err
+	}
+	if u.User == "" && (found || password != "") {
+		return "", errors.New("pconn: the user is empty; write user:password@host, or set Config.User")
+	}
+	u.Password = keyhash.NewSecret(password)
+	return rest, nil
+}
+
+// readsAsHostsAndOptions recognizes the front of host:27017?appName=a@b.
+func readsAsHostsAndOptions(info string) bool {
+	match := beforeOption.FindStringSubmatch(info)
+	if match == nil {
+		return false
+	}
+	_, err := new(URI).cutHosts(match[1])
+	return err == nil
+}
+
+func credential(written, override string) (string, error) {
+	if override != "" {
+		return override, nil
+	}
+	if placeholder.MatchString(written) {
+		return "", errors.New("pconn: the user or password is a placeholder in angle brackets; replace it, or set Config.User and Config.Password")
+	}
+	decoded, err := url.PathUnescape(written)
+	if err != nil {
+		return "", errors.New("pconn: the user or password has a bare '%'; percent-encode it as %25, or use Config.User and Config.Password")
+	}
+	return decoded, nil
+}
+
+func (u *URI) setDatabase(path string) (err error) {
+	if strings.Contains(path, "=") {
+		return errors.New("pconn: the database name holds an option; put '?' before the first option and '&' between the others")
+	}
+	u.Database, err = url.QueryUnescape(strings.TrimSuffix(strings.TrimPrefix(path, "/"), "/"))
+	if err != nil || strings.ContainsAny(u.Database, `/\" `) || strings.ContainsFunc(u.Database, unicode.IsControl) {
+		return errors.New("pconn: the database name has a slash, quote, space, line break or bare '%'; write host:27017/database?option=value")
+	}
+	return nil
+}
+
+// Standard returns the string for the driver. With SRV, the name stands in for
+// the hosts, which is enough to validate it; [URI.Resolve] gives the one to dial.
+func (u *URI) Standard() string {
+	return u.format(u.Hosts, u.options)
+}
+
+func (u *URI) format(hosts []string, options map[string][]keyhash.Secret) string {
+	s := "mongodb://"
+	if password := u.Password.Reveal(); password != "" {
+		s += url.UserPassword(u.User, password).String() + "@"
+	} else if u.User != "" {
+		s += url.User(u.User).String() + "@"
+	}
+	escaped := make([]string, len(hosts))
+	for i, host := range hosts {
+		escaped[i] = url.QueryEscape(host)
+	}
+	query := url.Values{}
+	for name, values := range options {
+		if !strings.HasPrefix(name, "srv") {
+			query[name] = reveal(values)
+		}
+	}
+	return s + strings.Join(escaped, ",") + "/" + url.QueryEscape(u.Database) + "?" + query.Encode()
+}
+
+// Identity returns what shapes a connection besides hosts, user and password.
+// Spellings of one meaning give the same text.
+func (u *URI) Identity() string {
+	query := url.Values{}
+	for name, values := range u.options {
+		query[name] = reveal(values)
+	}
+	if u.SRV {
+		query.Set("srv", "true")
+	}
+	// The string's database is where the user is defined by default, so it still
+	// counts when another one is used for queries.
+	switch mechanism := u.option("authmechanism"); {
+	case query.Has("authsource"), u.User == "":
+	case !u.SRV && (mechanism == "" || strings.HasPrefix(mechanism, "SCRAM")):
+		query.Set("authsource", cmp.Or(u.Database, "admin"))
+	default:
+		query.Set("path", u.Database)
+	}
+	return query.Encode()
+}
+
+// CustomizesTLS reports whether the string says more about TLS than on or off.
+func (u *URI) CustomizesTLS() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(u.options)), func(name string) bool {
+		return strings.HasPrefix(name, "tls") && name != "tls" && !strings.HasPrefix(name, "tlsdisable")
+	})
+}
+
+func reveal(secrets []keyhash.Secret) []string {
+	values := make([]string, len(secrets))
+	for i, secret := range secrets {
+		values[i] = secret.Reveal()
+	}
+	return values
+}
