@@ -32,7 +32,7 @@ lint:
 
 cross:
 	for os in linux darwin windows; do for m in $(LIBRARIES); do \
-		CGO_ENABLED=0 GOOS=$$os go -C $$m build ./... || exit; done; done
+		CGO_ENABLED=0 GOOS=$$os go -C $$m build -trimpath ./... || exit; done; done
 
 demo:
 	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "run --rm --build demo" go run ./examples/demo
