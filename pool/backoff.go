@@ -42,7 +42,7 @@ func (b *backoff) fail(err *dialError, fatal bool, longest time.Duration, now in
 	b.err, b.fatal = err, fatal
 	if !b.holds(now) {
 		pause := min(minBackoff<<min(b.failures, 10), longest)
-		b.until = now + pause - rand.N(pause/2) //nolint:gosec // Jitter.
+		b.until = now + pause - rand.N(pause/2)
 		b.failures++
 	}
 }

@@ -263,7 +263,9 @@ func TestWaitersAreCapped(t *testing.T) {
 		p, warm := r.pool("a", new(fake), pool.Options{MaxOpen: 1}), r.pool("b", new(fake), pool.Options{})
 		r.fill(warm, 1)
 		r.acquire(p)
-		equal(r, "two wait", start(r.Context(), p).waiting() && start(r.Context(), p).waiting(), true)
+		for range 2 {
+			equal(r, "waiting", start(r.Context(), p).waiting(), true)
+		}
 		is(r, start(r.Context(), p).err, pool.ErrTooManyWaiters)
 		r.acquire(warm)
 	})

@@ -54,7 +54,7 @@ func (c *conn) landLocked(limits ServerLimits, now instant) {
 	p.backoff, s.backoff, p.lastError = backoff{}, backoff{}, ""
 
 	life := p.settings.maxLifetime
-	c.answered, c.expires, c.serverIdle = now, now+life-rand.N(life/10+1), forever //nolint:gosec // Jitter.
+	c.answered, c.expires, c.serverIdle = now, now+life-rand.N(life/10+1), forever
 	if limits.IdleTimeout > 0 {
 		c.serverIdle = min(limits.IdleTimeout-limits.IdleTimeout/10, forever)
 	}

@@ -73,7 +73,7 @@ func (p *keyPool) timeoutLocked(callers int, waited time.Duration, ctxErr error,
 			break
 		}
 	}
-	p.server.counters.timeouts += uint64(callers) //nolint:gosec // It is positive.
+	p.server.counters.timeouts += uint64(callers)
 	p.reg.log.Warn("pconn: a caller gave up waiting for a connection", "error", err.text)
 	return err
 }

@@ -31,7 +31,7 @@ var (
 
 type fakeConn struct {
 	id                          int
-	dialCtx                     context.Context //nolint:containedctx // For Grow.
+	dialCtx                     context.Context // For Grow.
 	dead, silent, dirty, closed atomic.Bool
 }
 

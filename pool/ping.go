@@ -88,13 +88,12 @@ func (c *conn) pingFailedLocked(failure string, silent bool) {
 
 // pinger is the context of a connection's pings. It serves until one of them is slow.
 type pinger struct {
-	context.Context //nolint:containedctx // It is one.
-
+	context.Context
 	cancel   context.CancelCauseFunc
 	epoch    time.Time
 	timer    *time.Timer
 	deadline atomic.Int64    // an instant
-	caller   context.Context //nolint:containedctx // Only during a ping.
+	caller   context.Context // Only during a ping.
 }
 
 func newPinger(epoch time.Time) *pinger {

@@ -103,7 +103,7 @@ func TestStress(t *testing.T) {
 	var callers sync.WaitGroup
 	for seed := range uint64(48) {
 		callers.Go(func() {
-			random := rand.New(rand.NewPCG(seed, 1)) //nolint:gosec // Seeded on purpose.
+			random := rand.New(rand.NewPCG(seed, 1))
 			for range 1000 {
 				i, step := min(random.IntN(8), random.IntN(8)), random.IntN(100)
 				ctx, cancel := context.WithCancel(t.Context())

@@ -126,7 +126,7 @@ func liveHeap() int {
 	runtime.GC()
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
-	return int(m.HeapAlloc) //nolint:gosec // It is small.
+	return int(m.HeapAlloc)
 }
 
 func TestAnIdleKeyIsSmallAndRunsNothing(t *testing.T) {
