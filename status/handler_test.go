@@ -34,7 +34,7 @@ var everything = pool.Info{
 		{Server: "docs:27017", Sockets: 6, Limit: 500, Backoff: 750 * time.Millisecond, LastError: "connection refused"},
 	},
 	Pools: []pool.PoolInfo{
-		{Driver: "mongo", Server: "docs:27017", User: "app", InPool: 2, Dialing: 1, Sockets: 6, MaxOpen: pool.Unlimited,
+		{Driver: "mongodb", Server: "docs:27017", User: "app", InPool: 2, Dialing: 1, Sockets: 6, MaxOpen: pool.Unlimited,
 			Backoff: 250 * time.Millisecond, LastError: "connection refused"},
 		{Driver: "mysql", Server: "db:3306", User: "app", Database: "shop", PersistID: "reports",
 			InUse: 17, Closing: 3, Sockets: 20, Waiting: 7, MaxOpen: 32, OldestLease: 90500 * time.Millisecond},
@@ -72,10 +72,10 @@ func TestPageShowsBudgetsAndPools(t *testing.T) {
 	body := get(showing(everything), "/").Body.String()
 	text := strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " ")
 	for _, want := range []string{
-		"db:3306 fleet share 20, demand 27, own limit 100, out of touch 20 of 20 7 mysql app@db:3306/shop (reports): 20",
+		"db:3306 fleet share 20, demand 27, own limit 100, out of touch 20 of 20 7 20 by mysql app@db:3306/shop (reports)",
 		"docs:27017 dials back off for 750ms connection refused 6 of 500 0",
 		"Whole process 26 of ∞ 7",
-		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongo app@docs:27017 0 2 ∞ 6 0 250ms connection refused",
+		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongodb app@docs:27017 0 2 ∞ 6 0 250ms connection refused",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the page lacks %q:\n%s", want, text)
