@@ -1,0 +1,114 @@
+# The example service with MySQL, MongoDB, Prometheus and Grafana:
+#
+#   docker compose up --build
+#
+#   http://127.0.0.1:8080/status   the status page
+#   http://127.0.0.1:3000          Grafana, with the dashboard
+#   http://127.0.0.1:9090/alerts   Prometheus, with the alert rules
+#
+# The passwords are no secret, so ports are published on loopback only, and the
+# databases' not at all. docs/operating.md says how far this file has been checked.
+name: pconn
+
+x-health: &health
+  interval: 2s
+  timeout: 10s
+  retries: 60
+
+x-examples: &examples
+  context: .
+  dockerfile: examples/compose/Dockerfile
+  target: examples
+
+x-demo: &demo
+  build: *examples
+  # The example's own network, so that the address printed for the status page is
+  # the one published below.
+  network_mode: service:example
+  depends_on:
+    example: {condition: service_healthy}
+    prometheus: {condition: service_healthy}
+
+services:
+  mysql:
+    image: mysql:8.4
+    environment:
+      MYSQL_ROOT_PASSWORD: example
+    healthcheck:
+      <<: *health
+      # Over TCP, which the server that initializes the data does not offer.
+      test: [CMD, mysqladmin, ping, --host=127.0.0.1, --password=example, --silent]
+
+  mongo:
+    image: mongo:8.0
+    command: [--wiredTigerCacheSizeGB, "0.25"]
+    environment:
+      MONGO_INITDB_ROOT_USERNAME: root
+      MONGO_INITDB_ROOT_PASSWORD: example
+    healthcheck:
+      <<: *health
+      # By name, since the server that initializes the data listens on loopback.
+      test: [CMD, mongosh, --host, mongo, --quiet, --eval, "db.runCommand({ping: 1})"]
+
+  example:
+    build: *examples
+    command: [service, -listen, ":8080"]
+    environment:
+      MYSQL_DSN: root:example@tcp(mysql:3306)/
+      MONGO_URI: mongodb://root:example@mongo:27017/admin
+      TENANT_PASSWORD: example
+    ports: ["127.0.0.1:8080:8080"]
+    depends_on:
+      mysql: {condition: service_healthy}
+      mongo: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:8080/status"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes:
+      - ./examples/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./metrics/alerts.yml:/etc/prometheus/alerts.yml:ro
+    ports: ["127.0.0.1:9090:9090"]
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/pconn.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+    volumes:
+      - ./examples/compose/grafana-datasource.yml:/etc/grafana/provisioning/datasources/pconn.yml:ro
+      - ./examples/compose/grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/pconn.yml:ro
+      - ./metrics/dashboard.json:/etc/grafana/dashboards/pconn.json:ro
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on:
+      prometheus: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+  # Keeps the MySQL budget saturated, so that there is something to watch.
+  load:
+    <<: *demo
+    command: [demo, -service, "127.0.0.1:8080", -prometheus, "prometheus:9090", -stay]
+
+  # make demo and make test run these two where they cannot have the servers themselves.
+  demo:
+    <<: *demo
+    profiles: [make]
+    command: [demo, -service, "127.0.0.1:8080", -prometheus, "prometheus:9090"]
+
+  test:
+    profiles: [make]
+    build:
+      <<: *examples
+      target: test
+    init: true
+    command: [make, test]

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pconn/pconn/examples/internal/shop"
+	"github.com/pconn/pconn/internal/testserver"
+)
+
+func testDashboard(t *testing.T, s *stack) {
+	text, err := os.ReadFile("../../metrics/dashboard.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var dashboard struct {
+		Templating struct {
+			List []struct{ Name, Type, Query string }
+		}
+		Panels []struct {
+			Type, Title string
+			Targets     []struct{ Expr, LegendFormat string }
+		}
+	}
+	if err := json.Unmarshal(text, &dashboard); err != nil || len(dashboard.Panels) == 0 {
+		t.Fatalf("%d panels: %v", len(dashboard.Panels), err)
+	}
+
+	// A fleet's panels need a share, and etcd is not this module's to import.
+	share, err := s.shop.Registry.NewShare(s.mysql.Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer share.Remove()
+	share.Set(shop.Budget)
+	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
+
+	// What Grafana fills in: "All", or else each variable's first value.
+	all := []string{"$__rate_interval", "1m"}
+	picked := slices.Clone(all)
+	for _, v := range dashboard.Templating.List {
+		if v.Type != "query" {
+			continue
+		}
+		parts := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`).FindStringSubmatch(v.Query)
+		if parts == nil {
+			t.Fatalf("cannot read the variable %s", v.Name)
+		}
+		samples := wantData(t, s, "$"+v.Name, strings.NewReplacer(picked...).Replace(parts[1]), parts[2])
+		value := samples[0].Labels[parts[2]]
+		if v.Name == "server" {
+			value = s.mysql.Addr // The one with a share.
+		}
+		all, picked = append(all, "$"+v.Name, ".*"), append(picked, "$"+v.Name, value)
+	}
+	for _, panel := range dashboard.Panels {
+		if len(panel.Targets) == 0 && panel.Type != "row" {
+			t.Errorf("%s has no query", panel.Title)
+		}
+		for _, target := range panel.Targets {
+			var legend []string
+			for _, label := range regexp.MustCompile(`{{(\w+)}}`).FindAllStringSubmatch(target.LegendFormat, -1) {
+				legend = append(legend, label[1])
+			}
+			for _, variables := range [][]string{all, picked} {
+				wantData(t, s, panel.Title, strings.NewReplacer(variables...).Replace(target.Expr), legend...)
+			}
+		}
+	}
+}
+
+// wantData waits until expr has a finite value with all of the labels.
+func wantData(t *testing.T, s *stack, title, expr string, labels ...string) (samples []testserver.Sample) {
+	t.Helper()
+	err := testserver.Poll(t.Context(), func(ctx context.Context) (err error) {
+		if samples, err = s.prometheus.Query(ctx, expr); err != nil {
+			return err
+		}
+		for _, sample := range samples {
+			unlabelled := slices.ContainsFunc(labels, func(label string) bool { return sample.Labels[label] == "" })
+			if !unlabelled && !math.IsNaN(sample.Value) && !math.IsInf(sample.Value, 0) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no data with the labels %q in %v", labels, samples)
+	})
+	if err != nil {
+		t.Fatalf("%s: %s: %v", title, expr, err)
+	}
+	return samples
+}
