@@ -8,8 +8,6 @@ import (
 	"time"
 
 	gomysql "github.com/go-sql-driver/mysql"
-
-	"github.com/pconn/pconn/internal/sqlconn"
 )
 
 // The server's error numbers.
@@ -38,22 +36,21 @@ func errorNumber(err error) uint16 {
 	return 0
 }
 
-func (s *session) Failed(err error) sqlconn.Remedy {
+func (s *session) Failed(err error) (resetPool bool) {
 	// The driver gives up on a statement by closing the socket, and the server goes on.
 	gaveUp := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) ||
 		s.readTimeout && errors.Is(err, gomysql.ErrInvalidConn)
 	if gaveUp && !s.conn.IsValid() {
 		s.abandoned.Store(true)
 	}
-	switch {
-	case errorNumber(err) == errTooManyStatements:
-		return sqlconn.ShedStatements
-	case s.useless(err) && s.connector.mayReset():
-		s.connector.log.Warn("pconn: a pool's connections cannot do its work and are being replaced", "pool", s.connector.name, "code", errorNumber(err))
-		return sqlconn.ResetPool
+	if !s.useless(err) || !s.connector.mayReset() {
+		return false
 	}
-	return sqlconn.NoRemedy
+	s.connector.log.Warn("pconn: a pool's connections cannot do its work and are being replaced", "pool", s.connector.name, "code", errorNumber(err))
+	return true
 }
+
+func (*session) StatementsFull(err error) bool { return errorNumber(err) == errTooManyStatements }
 
 // useless reports whether err shows a connection that answers pings, and yet may be
 // worse than a new one.

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,8 +13,12 @@ import (
 	"github.com/pconn/pconn/pool"
 )
 
-// rollback also ends the transaction that completion_type would chain on.
-const rollback = "ROLLBACK AND NO CHAIN NO RELEASE"
+const (
+	// rollback also ends the transaction that completion_type would chain on.
+	rollback = "ROLLBACK AND NO CHAIN NO RELEASE"
+	// tidyTimeout allows for three round trips between continents.
+	tidyTimeout = time.Second
+)
 
 // session follows the server's side of one connection.
 type session struct {
@@ -42,7 +47,8 @@ type leaseRecord struct {
 
 func (s *session) Ping(ctx context.Context) error {
 	if s.socket == nil || ctx.Done() == nil {
-		return s.checked(ctx, s.conn.Ping(ctx))
+		// The driver can report success on a connection that ctx has just closed.
+		return cmp.Or(s.conn.Ping(ctx), ctx.Err())
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -54,14 +60,6 @@ func (s *session) Ping(ctx context.Context) error {
 	if !stop() {
 		s.hangUp()
 		_ = s.conn.Close() // so that the driver knows
-		return ctx.Err()
-	}
-	return err
-}
-
-// checked fails a ping that was answered just as its context closed the connection.
-func (s *session) checked(ctx context.Context, err error) error {
-	if err == nil && ctx.Err() != nil && !s.conn.IsValid() {
 		return ctx.Err()
 	}
 	return err
@@ -113,7 +111,7 @@ func (s *session) Return(clean bool) bool {
 
 // tidy runs statements for a borrower who is leaving and must not be held up.
 func (s *session) tidy(statements ...string) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), sqlconn.Grace)
+	ctx, cancel := context.WithTimeout(context.Background(), tidyTimeout)
 	defer cancel()
 	for _, statement := range statements {
 		if _, err := s.conn.ExecContext(ctx, statement, nil); err != nil {

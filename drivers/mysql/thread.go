@@ -1,12 +1,14 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
+
+	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/pool"
 )
@@ -40,10 +42,10 @@ func (s *session) inspect(ctx context.Context) error {
 			s.limits = pool.ServerLimits{MaxConns: int(number(row[2])), IdleTimeout: time.Duration(number(row[3])) * time.Second}
 			s.manualCommit = number(row[4]) != 0
 		}
-		err = errors.Join(err, rows.Close())
+		err = cmp.Or(err, rows.Close())
 	}
 	if !s.conn.IsValid() {
-		return errors.Join(err, ctx.Err(), errors.New("the server hung up after the login"))
+		return cmp.Or(err, ctx.Err(), gomysql.ErrInvalidConn)
 	}
 	if errorNumber(err) != 0 {
 		// A proxy or a look-alike may lack a function, and an account whose password has

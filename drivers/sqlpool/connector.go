@@ -56,5 +56,6 @@ func (s session) Return(clean bool) bool {
 func (s session) Close() error { return s.conn.Close() }
 
 func (session) Sending(sqlscan.Effect, bool) {}
-func (session) Failed(error) sqlconn.Remedy  { return sqlconn.NoRemedy }
+func (session) Failed(error) bool            { return false }
+func (session) StatementsFull(error) bool    { return false }
 func (session) Interrupt()                   {}

@@ -60,7 +60,7 @@ func (r *Real) prepare(ctx context.Context, s *stmt) (*kept, error) {
 	r.broken = r.broken || r.rows > 0
 	r.shed(func(k *kept) bool { return k.user.Load() || k.lease != r.leases && k.query == s.query })
 	inner, err := prepareOn(ctx, r.conn, s.query)
-	if err != nil && r.session.Failed(err) == ShedStatements {
+	if err != nil && r.session.StatementsFull(err) {
 		r.shed(func(k *kept) bool { return k.lease != r.leases })
 		inner, err = prepareOn(ctx, r.conn, s.query)
 	}

@@ -23,8 +23,11 @@ type Session interface {
 	Resume(ctx context.Context, pinged bool) error
 	// Sending announces a statement, or the start of a transaction.
 	Sending(effect sqlscan.Effect, inTx bool)
-	// Failed is told each error of the connection.
-	Failed(err error) Remedy
+	// Failed is told each error that a borrower gets. It reports whether the key's
+	// connections have become useless, though they answer pings.
+	Failed(err error) (resetPool bool)
+	// StatementsFull reports whether err says that the server can prepare no more.
+	StatementsFull(err error) bool
 	// Return ends a lease that has no open rows, and reports whether the connection
 	// may be lent again. It may not if clean is false.
 	Return(clean bool) bool
@@ -33,16 +36,6 @@ type Session interface {
 	// Close closes the connection.
 	Close() error
 }
-
-// Remedy is what an error calls for, beside being returned.
-type Remedy int
-
-// The remedies.
-const (
-	NoRemedy       Remedy = iota
-	ResetPool             // the key's connections answer pings and are useless
-	ShedStatements        // the server has no room for another prepared statement
-)
 
 // Real is a driver's connection, as the pool holds it.
 type Real struct {

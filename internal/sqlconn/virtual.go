@@ -117,7 +117,7 @@ func (v *virtual) use(f func(*Real) error) error {
 		return err
 	}
 	r.broken = r.broken || errors.Is(err, driver.ErrBadConn)
-	if r.session.Failed(err) == ResetPool {
+	if r.session.Failed(err) {
 		v.source.Pool.Reset()
 	}
 	return err

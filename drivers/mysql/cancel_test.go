@@ -1,0 +1,201 @@
+package mysql_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	gomysql "github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testserver"
+	"github.com/pconn/pconn/pool"
+)
+
+// lockRow puts a row in t and holds its lock, from an account that is not the rig's.
+func (r *rig) lockRow() (unlock func()) {
+	r.admin("INSERT INTO " + r.user + ".t VALUES (1, '0')")
+	tx := must(r.srv.Admin.Begin())(r)
+	r.exec(tx, "SELECT * FROM "+r.user+".t FOR UPDATE")
+	r.Cleanup(func() { tx.Rollback() })
+	return func() { r.ok(tx.Rollback()) }
+}
+
+func (r *rig) awaitNoSockets() {
+	r.Helper()
+	testserver.Eventually(r, "every slot to be free", func() bool { return r.total().Sockets == 0 })
+}
+
+func TestCancelledUpdatesAreKilled(t *testing.T) {
+	r := newRig(t)
+	unlock := r.lockRow()
+	db := r.open(mysql.Config{DSN: r.dsn("innodb_lock_wait_timeout=1000"), Pool: pool.Options{MaxOpen: 4}})
+	peak := 0
+	for round := range 25 {
+		ctx, cancel := context.WithCancel(background)
+		query := fmt.Sprintf("UPDATE /* %d */ t SET v = v + ?", round)
+		wait := r.start(func() error {
+			together(4, func(int) { r.is(errOf(db.ExecContext(ctx, query, 1)), context.Canceled) })
+			return nil
+		})
+		testserver.Eventually(t, "four blocked updates", func() bool {
+			peak = max(peak, r.threads("TRUE"))
+			return r.threads(fmt.Sprintf("COMMAND = 'Execute' AND INFO LIKE '%%/* %d */%%'", round)) == 4
+		})
+		cancel()
+		r.ok(wait())
+		if peak = max(peak, r.threads("TRUE")); peak > 10 {
+			t.Fatalf("%d threads in round %d, want at most 10", peak, round)
+		}
+	}
+	t.Logf("at most %d threads", peak)
+	r.awaitNoSockets()
+	unlock()
+	r.awaitThreads("TRUE", 0)
+	r.want(db, "SELECT v FROM t", "0")
+}
+
+func TestStatementPastReadTimeoutIsKilled(t *testing.T) {
+	r := newRig(t)
+	r.lockRow()
+	db := r.open(mysql.Config{DSN: r.dsn("readTimeout=1s&innodb_lock_wait_timeout=1000")})
+	r.is(errOf(db.Exec("UPDATE t SET v = 1")), gomysql.ErrInvalidConn)
+	r.awaitThreads("TRUE", 0)
+}
+
+func TestContextThatEndedEarlierCostsNoConnection(t *testing.T) {
+	r := newRig(t)
+	src := r.source(mysql.Config{})
+	conn := r.connect(src)
+	id := r.id(conn)
+	ended, cancel := context.WithCancel(background)
+	cancel()
+	r.is(errOf(conn.ExecContext(ended, "DO 1")), context.Canceled)
+	r.is(conn.PingContext(ended), context.Canceled)
+	conn.Close()
+	r.want(r.connect(src), "SELECT CONNECTION_ID()", id)
+}
+
+func TestKillSparesTheSameIDInAnotherRun(t *testing.T) {
+	first, second := testserver.Start(t, testserver.MySQLConfig{}), testserver.Start(t, testserver.MySQLConfig{})
+	r := newRigOn(t, first)
+	r.ok(second.CreateAccount(background, r.user, password, r.user))
+	proxy := r.proxy()
+	src := r.source(mysql.Config{})
+
+	for _, c := range []struct {
+		name string
+		srv  *testserver.MySQL
+		move func()
+	}{
+		{"restart", first, func() { first.Kill(); r.ok(first.Start(background)) }},
+		{"switch of target", second, func() { proxy.SetTarget(second.Addr) }},
+	} {
+		burner := r.plain("")
+		burner.SetMaxIdleConns(0)
+		for range 50 { // so that the other run has not reached the id yet
+			r.id(burner)
+		}
+		conn := r.connect(src)
+		id := must(strconv.Atoi(r.id(conn)))(t)
+		proxy.BlackHoleExisting()
+		ctx, cancel := context.WithCancel(background)
+		defer cancel()
+		c.move()
+
+		// The bystander has the same account, so nothing but the proof protects it.
+		others := must(sql.Open("mysql", c.srv.DSN(r.user, password, r.user)))(t)
+		defer others.Close()
+		others.SetMaxIdleConns(0)
+		var bystander *sql.Conn
+		for at := 0; at != id; {
+			if bystander != nil {
+				bystander.Close()
+			}
+			bystander = must(others.Conn(background))(t)
+			if at = must(strconv.Atoi(r.id(bystander)))(t); at > id {
+				t.Fatalf("%s: the id %d was passed", c.name, id)
+			}
+		}
+		accepted := proxy.Stats().Accepted
+		r.is(hang(ctx, func(ctx context.Context) error { return errOf(conn.ExecContext(ctx, "DO 1")) }), context.DeadlineExceeded)
+		conn.Close()
+		r.awaitNoSockets()
+		if proxy.Stats().Accepted != accepted+1 {
+			t.Errorf("%s: no kill was tried", c.name)
+		}
+		r.want(bystander, "SELECT CONNECTION_ID()", strconv.Itoa(id))
+		bystander.Close()
+	}
+}
+
+// hang gives a call that will never be answered a deadline.
+func hang(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer cancel()
+	return call(ctx)
+}
+
+func TestCallsReturnWhenTheNetworkDies(t *testing.T) {
+	const many = "SELECT REPEAT('x', 1000000) FROM information_schema.COLLATIONS"
+	type call = func() error
+	for name, ready := range map[string]func(*rig, context.Context, *mysql.Conn) call{
+		"query": func(_ *rig, ctx context.Context, c *mysql.Conn) call {
+			return func() error { return c.QueryRowContext(ctx, "SELECT ?", 1).Err() }
+		},
+		"ping": func(_ *rig, ctx context.Context, c *mysql.Conn) call {
+			return func() error { return c.PingContext(ctx) }
+		},
+		"Commit": func(r *rig, ctx context.Context, c *mysql.Conn) call {
+			tx := must(c.BeginTx(ctx, nil))(r)
+			r.exec(tx, "INSERT INTO t VALUES (1, 'lost')")
+			return tx.Commit
+		},
+		"Rollback": func(r *rig, ctx context.Context, c *mysql.Conn) call {
+			return must(c.BeginTx(ctx, nil))(r).Rollback
+		},
+		"Rows.Close": func(r *rig, ctx context.Context, c *mysql.Conn) call {
+			return must(c.QueryContext(ctx, many))(r).Close
+		},
+		"Close": func(r *rig, _ context.Context, c *mysql.Conn) call {
+			r.exec(c, "DO GET_LOCK(DATABASE(), 0)")
+			return func() error { c.Close(); return context.Canceled }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			proxy := r.proxy()
+			conn := r.connect(r.source(mysql.Config{}))
+			ctx, cancel := context.WithCancel(background)
+			defer cancel()
+			call := ready(r, ctx, conn)
+			proxy.BlackHoleExisting()
+			var began atomic.Bool
+			wait := r.start(func() error { began.Store(true); return call() })
+			testserver.Eventually(t, "the call", began.Load)
+			time.AfterFunc(200*time.Millisecond, cancel) // The call must return whichever comes first.
+			if wait() == nil {
+				t.Error("the call reported success")
+			}
+			conn.Close()
+			r.awaitNoSockets()
+			r.awaitThreads("TRUE", 0) // The server never saw the close, so this is the kill.
+			r.want(r.srv.Admin, "SELECT COUNT(*) FROM "+r.user+".t", "0")
+		})
+	}
+}
+
+func TestSlotComesBackWhenTheKillCannotConnect(t *testing.T) {
+	r := newRig(t)
+	proxy := r.proxy()
+	conn := r.connect(r.source(mysql.Config{}))
+	proxy.BlackHoleAll()
+	r.is(hang(background, func(ctx context.Context) error { return errOf(conn.ExecContext(ctx, "DO 1")) }), context.DeadlineExceeded)
+	conn.Close()
+	r.awaitNoSockets()
+	r.awaitLog("could not be killed")
+}
