@@ -49,7 +49,7 @@ func benchDSN(b *testing.B) string {
 func BenchmarkConnectAgainstBarePing(b *testing.B) {
 	dsn := benchDSN(b)
 	bare := must(gomysql.MySQLDriver{}.Open(dsn))(b)
-	defer bare.Close()
+	b.Cleanup(func() { _ = bare.Close() })
 	against(b, func() error { return bare.(driver.Pinger).Ping(background) }, func() error {
 		conn, err := mysql.Connect(background, dsn)
 		if err != nil {

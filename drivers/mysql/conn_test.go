@@ -46,7 +46,7 @@ func TestCloseNeverWaitsForTheBorrower(t *testing.T) {
 		r.awaitThreads("ID = "+id, 0)
 		next := r.connect(src)
 		r.want(next, "SELECT COUNT(*) FROM t", "0")
-		next.Discard()
+		r.ok(next.Discard())
 		goleak.VerifyNone(t, others)
 	}
 }

@@ -162,7 +162,8 @@ func TestWhatCannotBeComparedGetsItsOwnPool(t *testing.T) {
 		"Credentials": {Credentials: func(context.Context) (string, string, error) { return "", "", nil }},
 	} {
 		cfg.DSN = dsn
-		if shared := must(mysql.New(cfg))(t).Key().Digest() == must(mysql.New(cfg))(t).Key().Digest(); shared != (name == "nothing") {
+		first, second := must(mysql.New(cfg))(t), must(mysql.New(cfg))(t)
+		if shared := first.Key().Digest() == second.Key().Digest(); shared != (name == "nothing") {
 			t.Errorf("with %s, sharing is %v", name, shared)
 		}
 	}

@@ -198,7 +198,7 @@ func TestInfoMatchesServerAndShutdownLeavesNothing(t *testing.T) {
 		t.Errorf("%d in use, %d in pool, %d threads; want 2, 3 and 5", got.InUse, got.InPool, r.threads("TRUE"))
 	}
 	held[0].Close()
-	held[1].Discard()
+	r.ok(held[1].Discard())
 	r.awaitThreads("TRUE", 4)
 	r.ok(r.reg.Shutdown(background))
 	r.awaitThreads("TRUE", 0)

@@ -16,9 +16,9 @@ import (
 // Config describes a Source. It prints, logs and marshals as its key, since a
 // Connector holds the password.
 type Config struct {
-	// Key says who may share connections, and is required. Sources with equal keys
-	// and settings use the Connector and ResetSession of whichever came first, so all
-	// that tells two of them apart, such as TLS, must be in the key.
+	// Key says who may share connections, and needs at least a Driver. Sources with
+	// equal keys and settings use the Connector and ResetSession of whichever came
+	// first, so all that tells two of them apart, such as TLS, must be in the key.
 	Key keyhash.Key
 
 	// Connector dials, and is required.
@@ -53,6 +53,10 @@ type Source struct {
 func New(cfg Config) (*Source, error) {
 	if cfg.Connector == nil {
 		return nil, errors.New("pconn: sqlpool.Config has no Connector; set the driver's")
+	}
+	if cfg.Key.Driver == "" {
+		// Or every source that forgot its key would share one pool, whatever its server.
+		return nil, errors.New("pconn: sqlpool.Config has no Key.Driver; fill in the key, which says who may share connections")
 	}
 	plain := connector{connect: cfg.Connector.Connect}
 	var c pool.Connector[*sqlconn.Real] = plain
