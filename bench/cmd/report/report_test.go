@@ -1,0 +1,37 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+const page = "before\n<!-- figures:Connect -->\nstale\n<!-- end -->\nafter\n"
+
+func TestFillWritesMediansAndRatiosOfRounds(t *testing.T) {
+	res, err := readResults(strings.NewReader(`
+BenchmarkConnect/case=My_SQL/impl=plain-2 1 1000 ns/op
+BenchmarkConnect/case=My_SQL/impl=pconn-2 1 1500 ns/op
+BenchmarkConnect/case=My_SQL/impl=plain-2 1 2500 ns/op
+BenchmarkConnect/case=My_SQL/impl=pconn-2 1 9500 ns/op
+BenchmarkConnect/case=My_SQL/impl=plain-2 1 4000 ns/op
+BenchmarkConnect/case=My_SQL/impl=pconn-2 1 4400 ns/op
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := fill(page, res)
+	if err != nil || !strings.HasPrefix(got, "before\n") || strings.Contains(got, "stale") ||
+		!strings.HasSuffix(got, "| My SQL | 2.50 | 4.40 | 1.50 |\n<!-- end -->\nafter\n") {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestAMissingFigureIsAnError(t *testing.T) {
+	res, err := readResults(strings.NewReader("BenchmarkConnect/case=x/impl=plain-2 1 1000 ns/op\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := fill(page, res); err == nil {
+		t.Error("no error")
+	}
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+)
+
+const seconds = "sec/op"
+
+// column shows one contender's figure or, if over is set, its ratio to another's.
+type column struct {
+	head       string
+	impl, over string
+	unit       string
+	scale      float64
+}
+
+func ns(head, impl string) column           { return column{head + ", ns", impl, "", seconds, 1e9} }
+func us(head, impl string) column           { return column{head + ", µs", impl, "", seconds, 1e6} }
+func ms(head, impl string) column           { return column{head + ", ms", impl, "", seconds, 1e3} }
+func figure(head, impl, unit string) column { return column{head, impl, "", unit, 1} }
+func ratio(head, impl, over string) column  { return column{head, impl, over, seconds, 1} }
+
+// tables are by benchmark. The first column's head is the name of the rows.
+var tables = map[string][]column{
+	"Harm": {{head: "Situation"}, figure("Today's stack", "plain", "harm"), figure("pconn", "pconn", "harm")},
+	"Tenants": {
+		{head: "Tenants"}, figure("`database/sql`, errors", "plain", "errors"), figure("Semaphore, errors", "semaphore", "errors"),
+		figure("pconn, errors", "pconn", "errors"), ms("Semaphore", "semaphore"), ms("pconn", "pconn"),
+		ratio("pconn's speed-up", "semaphore", "pconn"), figure("pconn's dials per request", "pconn", "dials/request"),
+	},
+	"Checkout": {
+		{head: "Load"}, ns("Channel", "channel"), ns("`database/sql`", "sql"), ns("puddle", "puddle"), ns("pconn", "pconn"),
+		ratio("pconn ÷ puddle", "pconn", "puddle"), figure("pconn's allocations", "pconn", "allocs/op"),
+	},
+	"Keys": {
+		{head: "Live keys"}, ns("One key", "one"), ns("All in turn", "pconn"), ratio("Ratio", "pconn", "one"), us("Each reclaims a slot", "reclaiming"),
+	},
+	"KeyMemory": {{head: "Idle keys"}, figure("Bytes each, with one connection", "pconn", "B/key")},
+	"Waiters":   {{head: "Waiters"}, ns("Hand-off", "pconn"), figure("Bytes each, with its goroutine", "pconn", "B/waiter")},
+	"Churn":     {{head: "Come and gone"}, figure("Bytes left at once", "pconn", "B-at-once"), figure("A minute later", "pconn", "B-after-a-minute")},
+	"InfoLock":  {{head: "Registry"}, {"Longest wait for the lock during a scrape, µs", "pconn", "", "sec-held", 1e6}},
+	"Connect":   {{head: "Database"}, us("Bare ping", "plain"), us("`Connect` and `Close`", "pconn"), ratio("Ratio", "pconn", "plain")},
+	"MySQLQuery": {
+		{head: "Load"}, us("`database/sql`", "plain"), ratio("pconn, pinging always", "plain", "pconn"), ratio("With `PingAfter`", "plain", "PingAfter"),
+	},
+	"MongoQuery": {
+		{head: "Load"}, us("`mongo.Client`", "plain"), ratio("pconn, pinging always", "plain", "pconn"),
+		ratio("With `PingAfter`", "plain", "PingAfter"), ratio("On a held `Share`", "plain", "Share"),
+	},
+	"ThousandConnects": {
+		{head: "Database"}, ms("Dialing each time", "plain"), ms("pconn", "pconn"), ratio("Speed-up", "plain", "pconn"),
+		ms("With `PingAfter`", "PingAfter"), ratio("Speed-up", "plain", "PingAfter"),
+	},
+	"FanOut": {{head: "Work"}, figure("Time ÷ the slowest query's", "pconn", "x-slowest")},
+	"Scan":   {{head: "Statement"}, {"MB/s", "pconn", "", "B/s", 1e-6}, figure("Allocations", "pconn", "allocs/op")},
+}
+
+var block = regexp.MustCompile(`(?s)<!-- figures:(\w+) -->\n.*?<!-- end -->`)
+
+// fill rewrites the marked blocks of the page, and leaves its prose alone.
+func fill(page string, res *results) (_ string, err error) {
+	page = block.ReplaceAllStringFunc(page, func(old string) string {
+		name := block.FindStringSubmatch(old)[1]
+		body := fmt.Sprintf("Measured on %s cores of %s, %s/%s, %s.\n", res.procs, res.cpu, runtime.GOOS, runtime.GOARCH, runtime.Version())
+		if name != "Machine" {
+			var tableErr error
+			if body, tableErr = table(name, res); tableErr != nil {
+				err = tableErr
+			}
+		}
+		return "<!-- figures:" + name + " -->\n" + body + "<!-- end -->"
+	})
+	return page, err
+}
+
+func table(benchmark string, res *results) (string, error) {
+	columns, rows := tables[benchmark], res.cases[benchmark]
+	if len(columns) == 0 || len(rows) == 0 {
+		return "", fmt.Errorf("no figures for %s", benchmark)
+	}
+	var out strings.Builder
+	for _, c := range columns {
+		out.WriteString("| " + c.head + " ")
+	}
+	out.WriteString("|\n|---" + strings.Repeat("|--:", len(columns)-1) + "|\n")
+	for _, row := range rows {
+		out.WriteString("| " + row + " ")
+		for _, c := range columns[1:] {
+			values := res.samples[series{benchmark, row, c.impl, c.unit}]
+			if c.over != "" {
+				values = ratios(values, res.samples[series{benchmark, row, c.over, c.unit}])
+			}
+			if len(values) == 0 {
+				return "", fmt.Errorf("no figure for %s, %s, %s", benchmark, row, c.head)
+			}
+			m := median(values)
+			out.WriteString("| " + number(m.Center*c.scale) + " ")
+			if c.over != "" && !math.IsInf(m.Hi, 0) {
+				out.WriteString("(" + number(m.Lo) + "–" + number(m.Hi) + ") ")
+			}
+		}
+		out.WriteString("|\n")
+	}
+	return out.String(), nil
+}
+
+// number keeps about three digits.
+func number(v float64) string {
+	decimals := 2
+	switch {
+	case v == math.Trunc(v) || math.Abs(v) >= 100:
+		decimals = 0
+	case math.Abs(v) >= 10:
+		decimals = 1
+	}
+	return strconv.FormatFloat(v, 'f', decimals, 64)
+}

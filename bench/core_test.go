@@ -1,0 +1,227 @@
+package bench
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/puddle/v2"
+
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool"
+)
+
+// noop is a connection, and a connector for every pool, that does nothing.
+type noop struct{}
+
+func (noop) Dial(context.Context) (noop, error)           { return noop{}, nil }
+func (noop) Ping(context.Context, noop) error             { return nil }
+func (noop) Close(noop) error                             { return nil }
+func (noop) Connect(context.Context) (driver.Conn, error) { return noopSQL{}, nil }
+func (noop) Driver() driver.Driver                        { return nil }
+
+type noopSQL struct{}
+
+func (noopSQL) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsupported }
+func (noopSQL) Begin() (driver.Tx, error)           { return nil, errors.ErrUnsupported }
+func (noopSQL) Close() error                        { return nil }
+
+func noopPool(reg *pool.Registry, user, size int) *pool.Pool[noop] {
+	key := keyhash.Key{Driver: "noop", Hosts: []string{"db:1"}, User: strconv.Itoa(user), Password: keyhash.NewSecret("secret")}
+	return must(pool.For(key, noop{}, pool.Options{Registry: reg, MaxOpen: size, PingAfter: time.Second}))
+}
+
+func cycle(ctx context.Context, p *pool.Pool[noop]) error {
+	lease, err := p.Acquire(ctx)
+	lease.Release()
+	return err
+}
+
+// noopPools sets up each pool with so many connections. Its op checks one out, calls
+// hold, and returns it.
+var noopPools = []struct {
+	name  string
+	setUp func(b *testing.B, size int, hold func()) op
+}{
+	{"channel", func(_ *testing.B, size int, hold func()) op {
+		conns := make(chan noop, size)
+		for range size {
+			conns <- noop{}
+		}
+		return func(ctx context.Context) error {
+			select {
+			case c := <-conns:
+				hold()
+				conns <- c
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}},
+	{"sql", func(b *testing.B, size int, hold func()) op {
+		db := sized(b, sql.OpenDB(noop{}), size)
+		return func(ctx context.Context) error {
+			c, err := db.Conn(ctx)
+			if err != nil {
+				return err
+			}
+			hold()
+			return c.Close()
+		}
+	}},
+	{"puddle", func(b *testing.B, size int, hold func()) op {
+		p := must(puddle.NewPool(&puddle.Config[noop]{Constructor: noop{}.Dial, Destructor: func(noop) {}, MaxSize: int32(size)}))
+		b.Cleanup(p.Close)
+		return func(ctx context.Context) error {
+			c, err := p.Acquire(ctx)
+			if err != nil {
+				return err
+			}
+			hold()
+			c.Release()
+			return nil
+		}
+	}},
+	{"pconn", func(b *testing.B, size int, hold func()) op {
+		p := noopPool(newRegistry(b, pool.Config{}), 0, size)
+		return func(ctx context.Context) error {
+			lease, err := p.Acquire(ctx)
+			if err != nil {
+				return err
+			}
+			hold()
+			lease.Release()
+			return nil
+		}
+	}},
+}
+
+func noopContenders(callers, size int, hold func()) (all []contender) {
+	for _, p := range noopPools {
+		all = append(all, looping(p.name, callers, func(b *testing.B) op { return p.setUp(b, size, hold) }))
+	}
+	return all
+}
+
+func BenchmarkCheckout(b *testing.B) {
+	versus(b, "one caller", noopContenders(1, 32, func() {})...)
+	versus(b, "parallel", noopContenders(runtime.GOMAXPROCS(0), 4*runtime.GOMAXPROCS(0), func() {})...)
+	// A borrower who never yields would leave nobody waiting.
+	versus(b, "64 callers on 4", noopContenders(64, 4, runtime.Gosched)...)
+}
+
+var sizes = []int{100, 1000, 10000}
+
+func BenchmarkWaiters(b *testing.B) {
+	for _, n := range sizes {
+		versus(b, strconv.Itoa(n), contender{"pconn", func(b *testing.B) {
+			reg := newRegistry(b, pool.Config{})
+			p := noopPool(reg, 0, 1)
+			lease, before := must(p.Acquire(b.Context())), liveBytes()
+			done := make(chan struct{})
+			go func() {
+				defer close(done)
+				crowd(b, n, b.N+n, func(ctx context.Context) error { return cycle(ctx, p) })
+			}()
+			for reg.Info().Waiting < n {
+				runtime.Gosched()
+			}
+			parked := liveBytes() - before
+			b.ResetTimer()
+			lease.Release()
+			<-done
+			b.ReportMetric(parked/float64(n), "B/waiter")
+		}})
+	}
+}
+
+// warmKeys returns that many pools, each used once, in random order.
+func warmKeys(b *testing.B, reg *pool.Registry, n int) []*pool.Pool[noop] {
+	pools := make([]*pool.Pool[noop], n)
+	for i := range pools {
+		pools[i] = noopPool(reg, i, 0)
+		check(cycle(b.Context(), pools[i]))
+	}
+	rand.Shuffle(n, func(i, j int) { pools[i], pools[j] = pools[j], pools[i] })
+	return pools
+}
+
+// rotating visits the keys in turn, under a budget.
+func rotating(name string, keys, budget int) contender {
+	return looping(name, 1, func(b *testing.B) op {
+		pools, next := warmKeys(b, newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: budget}), keys), 0
+		return func(ctx context.Context) error {
+			if next++; next == keys {
+				next = 0
+			}
+			return cycle(ctx, pools[next])
+		}
+	})
+}
+
+func BenchmarkKeys(b *testing.B) {
+	for _, n := range sizes {
+		versus(b, strconv.Itoa(n), rotating("one", 1, n), rotating("pconn", n, n), rotating("reclaiming", n, n*9/10))
+	}
+}
+
+func BenchmarkKeyMemory(b *testing.B) {
+	for _, n := range sizes {
+		versus(b, strconv.Itoa(n), contender{"pconn", func(b *testing.B) {
+			reg := newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: n})
+			before := liveBytes()
+			pools := warmKeys(b, reg, n)
+			b.ReportMetric((liveBytes()-before)/float64(n), "B/key")
+			runtime.KeepAlive(pools)
+		}})
+	}
+}
+
+// BenchmarkChurn runs once, since it waits for the registry to forget the last keys.
+func BenchmarkChurn(b *testing.B) {
+	b.Run("case=1,000,000 keys/impl=pconn", func(b *testing.B) {
+		reg, before := newRegistry(b, pool.Config{}), liveBytes()
+		for i := range 1_000_000 {
+			must(noopPool(reg, i, 0).Acquire(b.Context())).Discard()
+		}
+		b.ReportMetric(liveBytes()-before, "B-at-once")
+		for len(reg.Info().Pools) > 0 {
+			time.Sleep(time.Second)
+		}
+		b.ReportMetric(liveBytes()-before, "B-after-a-minute")
+	})
+}
+
+// BenchmarkInfoLock reads the registry as a scrape does, while another goroutine does
+// nothing but take its lock. The longest that this one waits bounds the longest hold.
+func BenchmarkInfoLock(b *testing.B) {
+	versus(b, "10,000 keys", contender{"pconn", func(b *testing.B) {
+		reg := newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: pool.Unlimited})
+		warmKeys(b, reg, 10000)
+		share := must(reg.NewShare("other:1"))
+		var waits []time.Duration
+		for range 21 {
+			runtime.GC()
+			var done atomic.Bool
+			var longest time.Duration
+			go func() { reg.Info(); done.Store(true) }()
+			for !done.Load() {
+				asked := time.Now()
+				share.Usage()
+				longest = max(longest, time.Since(asked))
+			}
+			waits = append(waits, longest)
+		}
+		slices.Sort(waits)
+		b.ReportMetric(float64(waits[len(waits)/2]), "ns-held")
+	}})
+}
