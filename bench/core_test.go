@@ -115,8 +115,27 @@ func noopContenders(callers, size int, hold func()) (all []contender) {
 func BenchmarkCheckout(b *testing.B) {
 	versus(b, "one caller", noopContenders(1, 32, func() {})...)
 	versus(b, "parallel", noopContenders(runtime.GOMAXPROCS(0), 4*runtime.GOMAXPROCS(0), func() {})...)
-	// A borrower who never yields would leave nobody waiting.
-	versus(b, "64 callers on 4", noopContenders(64, 4, runtime.Gosched)...)
+	versus(b, "64 callers on 4", queueing(64, 4)...)
+	versus(b, "64 callers on 4, yielding while they hold", noopContenders(64, 4, runtime.Gosched)...)
+}
+
+// queueing has the first borrowers hold on until a queue has formed. It then lasts,
+// since each caller comes straight back to its end.
+func queueing(callers int, size int32) (all []contender) {
+	for _, p := range noopPools {
+		all = append(all, contender{p.name, func(b *testing.B) {
+			var first atomic.Int32
+			do := p.setUp(b, int(size), func() {
+				if first.Load() < size && first.Add(1) <= size {
+					time.Sleep(time.Millisecond)
+				}
+			})
+			b.ReportAllocs()
+			b.ResetTimer()
+			crowd(b, callers, b.N, do)
+		}})
+	}
+	return all
 }
 
 var sizes = []int{100, 1000, 10000}
@@ -155,12 +174,12 @@ func warmKeys(b *testing.B, reg *pool.Registry, n int) []*pool.Pool[noop] {
 	return pools
 }
 
-// rotating visits the keys in turn, under a budget.
-func rotating(name string, keys, budget int) contender {
+// rotating visits some of the keys in turn, under a budget.
+func rotating(name string, visited, keys, budget int) contender {
 	return looping(name, 1, func(b *testing.B) op {
 		pools, next := warmKeys(b, newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: budget}), keys), 0
 		return func(ctx context.Context) error {
-			if next++; next == keys {
+			if next++; next == visited {
 				next = 0
 			}
 			return cycle(ctx, pools[next])
@@ -170,7 +189,7 @@ func rotating(name string, keys, budget int) contender {
 
 func BenchmarkKeys(b *testing.B) {
 	for _, n := range sizes {
-		versus(b, strconv.Itoa(n), rotating("one", 1, n), rotating("pconn", n, n), rotating("reclaiming", n, n*9/10))
+		versus(b, strconv.Itoa(n), rotating("alone", 1, 1, n), rotating("among", 1, n, n), rotating("all", n, n, n), rotating("reclaiming", n, n, n*9/10))
 	}
 }
 

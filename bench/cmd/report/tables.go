@@ -38,7 +38,8 @@ var tables = map[string][]column{
 		ratio("pconn ÷ puddle", "pconn", "puddle"), figure("pconn's allocations", "pconn", "allocs/op"),
 	},
 	"Keys": {
-		{head: "Live keys"}, ns("One key", "one"), ns("All in turn", "pconn"), ratio("Ratio", "pconn", "one"), us("Each reclaims a slot", "reclaiming"),
+		{head: "Live keys"}, ns("A key alone", "alone"), ratio("One among them", "among", "alone"), ratio("Each in turn", "all", "alone"),
+		us("Each reclaims a slot", "reclaiming"),
 	},
 	"KeyMemory": {{head: "Idle keys"}, figure("Bytes each, with one connection", "pconn", "B/key")},
 	"Waiters":   {{head: "Waiters"}, ns("Hand-off", "pconn"), figure("Bytes each, with its goroutine", "pconn", "B/waiter")},
