@@ -39,7 +39,7 @@ func testDashboard(t *testing.T, s *stack) {
 		t.Fatal(err)
 	}
 	defer share.Remove()
-	share.Set(shop.Budget)
+	share.Set(shop.Tenants / 2) // Too few for all, so the dials never stop.
 	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
 
 	// What Grafana fills in: "All", or else each variable's first value.
@@ -67,7 +67,9 @@ func testDashboard(t *testing.T, s *stack) {
 		for _, target := range panel.Targets {
 			var legend []string
 			for _, label := range regexp.MustCompile(`{{(\w+)}}`).FindAllStringSubmatch(target.LegendFormat, -1) {
-				legend = append(legend, label[1])
+				if label[1] != "persist_id" { // Most pools have none.
+					legend = append(legend, label[1])
+				}
 			}
 			for _, variables := range [][]string{all, picked} {
 				wantData(t, s, panel.Title, strings.NewReplacer(variables...).Replace(target.Expr), legend...)
