@@ -31,7 +31,7 @@ func readResults(r io.Reader) (*results, error) {
 
 func (res *results) add(result *benchfmt.Result) {
 	base, parts := result.Name.Parts()
-	s := series{benchmark: string(base), impl: "pconn"}
+	s := series{benchmark: string(base), row: "all", impl: "pconn"}
 	if strings.HasPrefix(s.benchmark, "Harm") {
 		s.benchmark = "Harm"
 	}
