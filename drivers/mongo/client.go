@@ -3,7 +3,6 @@ package mongo
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"sync/atomic"
 	"time"
@@ -56,7 +55,19 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 	if r.credentials != nil && o.Auth != nil {
 		c.login.install(o.Auth)
 	}
-	c.sockets = newSockets(o.Dialer, grow)
+	var opened atomic.Bool
+	defer opened.Store(true)
+	c.sockets = newSockets(o.Dialer, func(weight int) error {
+		// The pool repeats a dial only if its last attempt to grow was the one that failed.
+		if !opened.Load() && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		err := grow(weight)
+		if err != nil {
+			abort(err)
+		}
+		return err
+	})
 	o.Dialer = dialFunc(func(ctx context.Context, network, address string) (net.Conn, error) {
 		if err := c.members.mayDial(address); err != nil {
 			return nil, err
@@ -65,11 +76,7 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 	})
 	o.Monitor = c.sessions.monitor(o.Monitor)
 	perMember := socketsPerMember(o)
-	o.ServerMonitor = c.members.monitor(o.ServerMonitor, func(members int) {
-		if err := c.sockets.need(members * perMember); err != nil {
-			abort(err)
-		}
-	})
+	o.ServerMonitor = c.members.monitor(o.ServerMonitor, func(members int) { c.sockets.need(members * perMember) })
 	defer c.members.onOutage(abort)()
 
 	official, err := mongo.Connect(o)
@@ -159,12 +166,8 @@ func (c *client) killSessions(ctx context.Context, r *recipe) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
+		return err
 	}
-	// The transactions are on the primary, which the new client may not have found yet.
-	kill := bson.D{{Key: "killSessions", Value: ids}}
-	if err := heir.admin.RunCommand(ctx, kill).Err(); err != nil {
-		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
-	}
-	return nil
+	// Unlike run, this waits for the primary, where the transactions are.
+	return heir.admin.RunCommand(ctx, bson.D{{Key: "killSessions", Value: ids}}).Err()
 }

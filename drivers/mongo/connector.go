@@ -3,6 +3,7 @@ package mongo
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
@@ -128,5 +129,8 @@ func (k *connector) Close(c *client) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
-	return c.killSessions(ctx, &k.recipe)
+	if err := c.killSessions(ctx, &k.recipe); err != nil {
+		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
+	}
+	return nil
 }

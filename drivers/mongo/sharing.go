@@ -203,7 +203,9 @@ func (s *sharing) mend(caller context.Context, c *client) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	defer context.AfterFunc(caller, func() { cancel(nil) })()
-	defer c.members.onOutage(cancel)()
+	if !s.opts.WaitThroughBackoff {
+		defer c.members.onOutage(cancel)()
+	}
 
 	timeout := cmp.Or(s.opts.PingTimeout, defaultPingTimeout)
 	if deadline, ok := caller.Deadline(); ok {
@@ -211,6 +213,7 @@ func (s *sharing) mend(caller context.Context, c *client) error {
 			timeout = half
 		}
 	}
+	mark := c.sockets.mark()
 	err := c.pingWithin(ctx, timeout)
 	for try := 0; err != nil && ctx.Err() == nil && try < mendingPings; try++ {
 		_, queued := errors.AsType[topology.WaitQueueTimeoutError](err)
@@ -220,7 +223,7 @@ func (s *sharing) mend(caller context.Context, c *client) error {
 		case silent && try > 0:
 			return err
 		case silent && mongo.IsNetworkError(err):
-			c.sockets.condemn()
+			c.sockets.condemn(mark)
 		}
 		err = c.pingWithin(ctx, cmp.Or(s.opts.DialTimeout, defaultDialTimeout))
 	}

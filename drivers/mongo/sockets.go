@@ -26,6 +26,9 @@ type sockets struct {
 	closed context.Context
 	cancel context.CancelFunc
 
+	epoch     atomic.Int64 // a clock that is cheaper to read than the time
+	condemned atomic.Int64 // sockets last heard before this epoch may not be written to
+
 	mu     sync.Mutex
 	open   map[*socket]struct{}
 	taken  int // open or being dialed; never above weight
@@ -44,11 +47,11 @@ func newSockets(dialer options.ContextDialer, grow func(weight int) error) *sock
 }
 
 // need asks the budget for a weight, and never gives any back.
-func (s *sockets) need(weight int) error {
+func (s *sockets) need(weight int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.needed = weight
-	return s.growLocked()
+	_ = s.growLocked() // A dial that finds no room asks again.
 }
 
 func (s *sockets) growLocked() error {
@@ -86,6 +89,7 @@ func (s *sockets) dial(ctx context.Context, network, address string) (net.Conn, 
 		s.free(sock)
 		return nil, err
 	}
+	sock.heard.Store(s.epoch.Load())
 	s.mu.Lock()
 	s.open[sock] = struct{}{}
 	s.mu.Unlock()
@@ -150,34 +154,34 @@ func (s *sockets) close() {
 	}
 }
 
-// condemn makes the next write on each socket fail, unless it hears from its server
-// first. The driver answers one such failure by dropping all of that server's idle
-// sockets, while a timeout drops only its own. Operations under way are left alone.
-func (s *sockets) condemn() {
-	for _, sock := range s.list() {
-		sock.condemned.Store(true)
-	}
-}
+// mark begins an epoch, for condemn.
+func (s *sockets) mark() int64 { return s.epoch.Add(1) }
+
+// condemn makes writes fail on the sockets that have been silent since a mark, until
+// they hear from their server. The driver answers one such failure by dropping all of
+// that server's idle sockets, while a timeout drops only its own. Operations under way
+// are left alone.
+func (s *sockets) condemn(mark int64) { s.condemned.Store(mark) }
 
 var errCondemned = errors.New("pconn: the socket was given up after another to its server went silent")
 
 type socket struct {
 	net.Conn
-	owner     *sockets
-	condemned atomic.Bool
-	closing   sync.Once
+	owner   *sockets
+	heard   atomic.Int64 // the epoch of its last read
+	closing sync.Once
 }
 
 func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if n > 0 {
-		s.condemned.Store(false)
+		s.heard.Store(s.owner.epoch.Load())
 	}
 	return n, err
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	if s.condemned.Load() {
+	if s.heard.Load() < s.owner.condemned.Load() {
 		return 0, errCondemned
 	}
 	return s.Conn.Write(p)

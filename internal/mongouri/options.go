@@ -29,7 +29,7 @@ const (
 // the rest, so they are dropped and split no pool.
 var kinds = map[string]kind{
 	"appname": text, "authmechanism": upperCase, "authmechanismproperties": text, "authsource": text,
-	"compressors": lowerCase, "connect": lowerCase, "connecttimeoutms": number, "directconnection": boolean,
+	"compressors": lowerCase, "connecttimeoutms": number, "directconnection": boolean,
 	"enableoverloadretargeting": boolean, "heartbeatfrequencyms": number, "journal": boolean,
 	"loadbalanced": boolean, "localthresholdms": number, "maxadaptiveretries": number, "maxconnecting": number,
 	"maxidletimems": number, "maxpoolsize": number, "maxstalenessseconds": number, "minpoolsize": number,
@@ -51,9 +51,11 @@ var aliases = map[string]string{
 
 // defaults are the values that mean the same as leaving the option out.
 var defaults = map[string]string{
-	"authmechanism": "DEFAULT", "connect": "automatic", "directconnection": "false", "retryreads": "true",
+	"authmechanism": "DEFAULT", "directconnection": "false", "retryreads": "true",
 	"retrywrites": "true", "srvmaxhosts": "0", "srvservicename": "mongodb", "tls": "false", "tlsinsecure": "false",
 }
+
+var connectModes = map[string]string{"direct": "true", "automatic": "false"}
 
 var booleans = map[string]string{
 	"true": "true", "1": "true", "yes": "true", "on": "true",
@@ -72,10 +74,6 @@ func (u *URI) setOptions(query string) error {
 	}
 	if err := u.settleTLS(); err != nil {
 		return err
-	}
-	if u.option("connect") == "direct" && u.option("directconnection") != "false" {
-		u.set("directconnection", "true")
-		delete(u.options, "connect")
 	}
 	for name, value := range defaults {
 		// SRV turns TLS on, so there "false" has to be said.
@@ -99,6 +97,9 @@ func (u *URI) addOption(pair string) error {
 	name = strings.ToLower(strings.TrimSpace(name))
 	if canonical, ok := aliases[name]; ok {
 		name = canonical
+	}
+	if name == "connect" { // The old way to say it.
+		name, value = "directconnection", connectModes[strings.ToLower(value)]
 	}
 	kind, known := kinds[name]
 	switch {
@@ -124,7 +125,7 @@ func (u *URI) addOption(pair string) error {
 		return err
 	case isTLS && value == "":
 		return fmt.Errorf("pconn: the option %s is empty; give it a value or remove it", name)
-	case isTLS && u.options[name] != nil && u.option(name) != value:
+	case (isTLS || name == "directconnection") && u.options[name] != nil && u.option(name) != value:
 		return fmt.Errorf("pconn: the option %s is given twice, in conflict; remove one", name)
 	case name == "readpreferencetags": // The only option that is a list of its occurrences.
 		u.options[name] = append(u.options[name], keyhash.NewSecret(value))

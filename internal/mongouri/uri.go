@@ -95,9 +95,9 @@ func (u *URI) cutScheme(s string) (string, error) {
 	scheme, rest, found := strings.Cut(s, "://")
 	u.SRV = found && strings.EqualFold(scheme, "mongodb+srv")
 	if u.SRV || found && strings.EqualFold(scheme, "mongodb") {
-		s = rest
+		return rest, nil
 	}
-	if foreignScheme.MatchString(s) && (s != rest || !strings.Contains(s, "@")) {
+	if foreignScheme.MatchString(s) {
 		return "", errScheme
 	}
 	return s, nil

@@ -1,0 +1,55 @@
+package mongo_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/pool"
+)
+
+func Example() {
+	ctx := context.Background()
+	conn, err := mongo.Connect(ctx, "mongodb://app:secret@db.example/shop")
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer conn.Close()
+	fmt.Println(conn.Database().Collection("orders").CountDocuments(ctx, bson.M{"paid": false}))
+}
+
+func ExampleNew() {
+	src, err := mongo.New(mongo.Config{
+		URI:      "mongodb://B.example,a.example/shop?replicaSet=rs0",
+		User:     "app",
+		Password: "needs@no/escaping",
+		Pool:     pool.Options{MaxOpen: 8},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(src.Key())
+	// Output: mongodb app@a.example:27017,b.example:27017/shop
+}
+
+func ExampleSource_Share() {
+	ctx := context.Background()
+	src, err := mongo.New(mongo.Config{URI: "mongodb://app:secret@db.example/shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	shared, err := src.Share(ctx)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer shared.Close()
+
+	// Until Close, any number of goroutines may use the collection.
+	orders := shared.Database().Collection("orders")
+	fmt.Println(orders.EstimatedDocumentCount(ctx))
+}

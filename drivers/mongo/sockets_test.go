@@ -1,0 +1,113 @@
+package mongo
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestSocketsNeverExceedTheGrantedWeight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errNoRoom := errors.New("no room")
+		budget := 1
+		pipe := dialFunc(func(context.Context, string, string) (net.Conn, error) {
+			conn, _ := net.Pipe()
+			return conn, nil
+		})
+		s := newSockets(pipe, func(weight int) error {
+			if weight > budget {
+				return errNoRoom
+			}
+			return nil
+		})
+		results := make(chan error, 1)
+		expect := func(what string, ready bool, want error) {
+			t.Helper()
+			synctest.Wait()
+			if got := len(results) == 1; got != ready {
+				t.Fatalf("%s: the dial has returned: %v", what, got)
+			}
+			if ready {
+				if err := <-results; !errors.Is(err, want) {
+					t.Fatalf("%s: got %v, want %v", what, err, want)
+				}
+			}
+		}
+		dial := func() {
+			_, err := s.dial(t.Context(), "tcp", "")
+			results <- err
+		}
+
+		s.need(1)
+		go dial()
+		expect("the first socket", true, nil)
+		go dial()
+		expect("a replacement, while the old socket is open", false, nil)
+		old := s.list()[0]
+		_, _ = old.Close(), old.Close()
+		expect("a replacement, once it is closed", true, nil)
+
+		s.need(2)
+		go dial()
+		expect("a new member without room", true, errNoRoom)
+		budget = 2
+		go dial()
+		expect("a new member with room", true, nil)
+
+		go dial()
+		expect("a third socket", false, nil)
+		s.close()
+		if err := <-results; err == nil || len(s.list()) != 0 {
+			t.Fatalf("after close: error %v, and %d sockets", err, len(s.list()))
+		}
+	})
+}
+
+func TestOnlySocketsThatStayedSilentAreCondemned(t *testing.T) {
+	s := newSockets(dialFunc(func(context.Context, string, string) (net.Conn, error) { return echo{}, nil }), func(int) error { return nil })
+	s.need(4)
+	dial := func() net.Conn {
+		conn, err := s.dial(t.Context(), "tcp", "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return conn
+	}
+	silent, answered, late := dial(), dial(), dial()
+	mark := s.mark()
+	fresh := dial()
+	_, _ = answered.Read(nil)
+	s.condemn(mark)
+	_, _ = late.Read(nil)
+	for name, conn := range map[string]net.Conn{"silent": silent, "answered": answered, "late": late, "fresh": fresh} {
+		if _, err := conn.Write(nil); (err != nil) != (name == "silent") {
+			t.Errorf("a write on the %s socket: %v", name, err)
+		}
+	}
+}
+
+type echo struct{ net.Conn }
+
+func (echo) Read([]byte) (int, error)    { return 1, nil }
+func (echo) Write(p []byte) (int, error) { return len(p), nil }
+
+func TestRedialPauseEndsByItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, refused := redialPacer{pauses: map[string]pause{}}, errors.New("refused")
+		r.failed("a:1", refused)
+		time.Sleep(redialPause - 1)
+		err := r.paused("a:1")
+		if !errors.Is(err, refused) || r.paused("b:1") != nil {
+			t.Fatalf("got %v for the failed address and %v for another", err, r.paused("b:1"))
+		}
+		r.failed("a:1", err)
+		time.Sleep(2)
+		r.failed("b:1", refused)
+		if r.paused("a:1") != nil || len(r.pauses) != 1 {
+			t.Fatalf("the pause outlived its time: %v", r.pauses)
+		}
+	})
+}
