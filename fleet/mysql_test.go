@@ -1,0 +1,123 @@
+package fleet_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pconn/pconn/internal/testserver"
+)
+
+func TestEightProcessesOnMySQLStayWithinBudget(t *testing.T) {
+	t.Parallel()
+	// The processes want 128 connections. The margin is for the server's lag in noticing a close.
+	db := testserver.Start(t, testserver.MySQLConfig{Flags: []string{"--max-connections=55"}})
+	must(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
+	etcd := testserver.Start(t, testserver.EtcdConfig{})
+	s := newService(t, fmt.Sprint(etcd.Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
+	stopWatching := watchThreads(t, db.Admin)
+
+	var children []*child
+	allServe := func() {
+		t.Helper()
+		for _, c := range children {
+			_, before := s.counts(c)
+			testserver.Eventually(t, "a process is served", func() bool { _, now := s.counts(c); return now > before })
+		}
+	}
+	settle := func(when string) {
+		t.Helper()
+		testserver.Eventually(t, "fair shares "+when, func() bool {
+			total, fair := 0, processBudget/len(children)
+			for _, c := range children {
+				sockets, _ := s.counts(c)
+				if total += sockets; sockets < fair || sockets > fair+1 {
+					return false
+				}
+			}
+			return total == processBudget
+		})
+		allServe()
+	}
+
+	for _, joiners := range []int{3, 1, 4} {
+		for range joiners {
+			children = append(children, s.start())
+		}
+		settle("after joins")
+	}
+	for i, old := range slices.Clone(children) {
+		children[i] = s.start()
+		s.stop(old)
+		settle("in a rolling restart")
+	}
+
+	s.kill(children[0])
+	s.kill(children[1])
+	children = append(children[2:], s.start())
+	allServe()
+	settle("after kill -9")
+
+	etcd.Kill()
+	for range 15 {
+		allServe()
+	}
+	must(t, etcd.Start(t.Context()))
+	children = append(children, s.start())
+	settle("after etcd's restart")
+
+	for _, c := range children {
+		s.stop(c)
+	}
+	seen := stopWatching()
+	refused, err := db.Status(t.Context(), "Connection_errors_max_connections")
+	must(t, err)
+	most, err := db.Status(t.Context(), "Max_used_connections")
+	must(t, err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.Logf("at most %d sockets; the server counted at most %d and refused %d", s.peak, most-1, refused) // One is Admin's.
+	if s.peak != processBudget || seen < processBudget || refused != 0 {
+		t.Errorf("want a peak of %d and nobody refused; the server's list reached %d", processBudget, seen)
+	}
+}
+
+// watchThreads fails the test if the server lists more threads than the budget and
+// they are all still there a moment later. stop returns the longest list.
+func watchThreads(t *testing.T, admin *sql.DB) (stop func() int) {
+	list := func() (ids []int) {
+		rows, err := admin.Query("SELECT id FROM information_schema.processlist WHERE user = 'app'")
+		if err != nil {
+			t.Error(err)
+			return nil
+		}
+		defer rows.Close()
+		for id := 0; rows.Next() && rows.Scan(&id) == nil; {
+			ids = append(ids, id)
+		}
+		if err := rows.Err(); err != nil {
+			t.Error(err)
+		}
+		return ids
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	longest := 0
+	wg.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			ids := list()
+			if longest = max(longest, len(ids)); len(ids) > processBudget {
+				time.Sleep(time.Second)
+				if lasting := slices.DeleteFunc(list(), func(id int) bool { return !slices.Contains(ids, id) }); len(lasting) > processBudget {
+					t.Errorf("the server had %d threads for a second", len(lasting))
+				}
+			}
+		}
+	})
+	t.Cleanup(wg.Wait)
+	return func() int { cancel(); wg.Wait(); return longest }
+}

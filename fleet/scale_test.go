@@ -1,0 +1,77 @@
+package fleet_test
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pconn/pconn/internal/testserver"
+)
+
+// TestManyMembers logs the figures of docs/fleet.md. It asserts counts, never times.
+func TestManyMembers(t *testing.T) {
+	const budget, pools, callers = 500, 10, 30
+	for _, size := range []int{16, 128} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			c := newCluster(t, budget)
+			start := func(n *node) {
+				if err := n.tryJoin(2 * time.Minute); err != nil {
+					t.Error(err)
+					return
+				}
+				for i := range pools {
+					n.loadOn(n.pool(fmt.Sprint(i), 1, callers), callers)
+				}
+			}
+			var nodes []*node
+			measure := func(what string, maxWrites int, change func()) {
+				began, before := time.Now(), c.writes.Load()
+				change()
+				testserver.Eventually(t, "shares are fair and in use", func() bool { return settled(nodes, budget) })
+				took := time.Since(began)
+				nodes[0].serves(int64(5 * budget / size)) // Late writes count too.
+				writes := int(c.writes.Load() - before)
+				t.Logf("%d members, %s: settled in %v with %d writes", size, what, took.Round(10*time.Millisecond), writes)
+				if writes > maxWrites {
+					t.Errorf("%s: over %d writes", what, maxWrites)
+				}
+			}
+
+			for range size - 1 {
+				nodes = append(nodes, c.node())
+			}
+			measure("all but one start at once", 2*budget+20*size, func() {
+				var wg sync.WaitGroup
+				for _, n := range nodes {
+					wg.Go(func() { start(n) })
+				}
+				wg.Wait()
+			})
+			// A socket that moves costs at most a write on each side.
+			perChange := 2*(budget/size+1) + 16
+			last := c.node()
+			nodes = append(nodes, last)
+			measure("the last joins", perChange, func() { start(last) })
+			measure("nothing changes", 0, func() {
+				for _, n := range nodes {
+					testserver.Eventually(t, "as many checkouts as callers", func() bool { return n.served.Load() >= pools*callers })
+				}
+			})
+			nodes = nodes[:size-1]
+			measure("one leaves", perChange, func() { must(t, last.member.Leave(t.Context())) })
+		})
+	}
+}
+
+func settled(nodes []*node, budget int) bool {
+	total, fair := 0, budget/len(nodes)
+	for _, n := range nodes {
+		s := n.info()
+		if s.Share == nil || s.Sockets != s.Share.Sockets || s.Sockets < fair || s.Sockets > fair+1 {
+			return false
+		}
+		total += s.Sockets
+	}
+	return total == budget
+}
