@@ -32,7 +32,7 @@ type DSN struct {
 	// HasUser, HasPassword and HasAddr tell whether the string gave them.
 	HasUser, HasPassword, HasAddr bool
 	// Options encodes all that shapes a connection, the network included, except
-	// for the address, user, password and database.
+	// for a TCP address, user, password and database.
 	Options keyhash.Secret
 
 	tlsBase  *tls.Config // without what tlsFiles hold; nil for plaintext
@@ -75,8 +75,13 @@ func Parse(s string) (*DSN, error) {
 		// Each option has passed alone, and this is the one rule that spans two.
 		return nil, errors.New("pconn: interpolateParams is unsafe with this charset or collation; use utf8mb4, or drop interpolateParams")
 	}
+	// A key folds the case of host names, and another network's address may be none.
+	route := p.network
+	if route != "tcp" {
+		route += "(" + p.addr + ")"
+	}
 	d.Options = keyhash.NewSecret(fmt.Sprintf("%q", []string{
-		p.network, cfg.FormatDSN(), string(d.tlsMode), d.tlsFiles.ca, d.tlsFiles.cert, d.tlsFiles.key,
+		route, cfg.FormatDSN(), string(d.tlsMode), d.tlsFiles.ca, d.tlsFiles.cert, d.tlsFiles.key,
 	}))
 	cfg.User, cfg.Passwd, cfg.Net, cfg.Addr, cfg.DBName = p.user, p.password, p.network, p.addr, p.database
 	d.Config = cfg

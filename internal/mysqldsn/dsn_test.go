@@ -20,10 +20,10 @@ func mustParse(t *testing.T, s string) *DSN {
 	return d
 }
 
-// identity is all that a key is made from.
+// identity is all that a key is made from. A key folds the case of its hosts.
 func identity(d *DSN) string {
 	c := d.Config
-	return fmt.Sprintf("%q", []string{c.User, c.Passwd, c.Addr, c.DBName, d.PersistID, d.Options.Reveal()})
+	return fmt.Sprintf("%q", []string{c.User, c.Passwd, strings.ToLower(c.Addr), c.DBName, d.PersistID, d.Options.Reveal()})
 }
 
 // Each group has one meaning, which no other group has.
@@ -53,7 +53,7 @@ var meanings = [][]string{
 	{"app:p@w@tcp(h)/", "app:p@w@h/", "mysql://app:p@w@h/"},
 	{"app: pw @tcp(h)/", "mysql://app:%20pw%20@h"},
 	{"mysql://a%3Ab:c@h"}, {"a:b:c@tcp(h)/"},
-	{"app:pw@tcp4(db.example)/shop"}, {"app:pw@cloud(db.example:3306)/shop"},
+	{"app:pw@tcp4(db.example)/shop"}, {"app:pw@cloud(db.example:3306)/shop"}, {"app:pw@cloud(DB.example:3306)/shop"},
 	{plain + "?persist=x", plain + "?Persist=%78"},
 	{plain + "?parseTime=true", plain + "?parsetime=True", plain + "?parse_time=1", plain + "?parseTime=false&parseTime=true"},
 	{plain + "?timeout=1m&charset=utf8mb4", plain + "?charset=UTF8MB4&timeout=60s", plain + "?encoding=utf8mb4&timeout=60s"},
