@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testserver"
@@ -37,7 +38,12 @@ func check(t *testing.T, err error) {
 
 func newRegistry(t *testing.T, cfg pool.Config) *pool.Registry {
 	reg := must(pool.NewRegistry(cfg))(t)
-	t.Cleanup(func() { check(t, reg.Shutdown(context.Background())) })
+	t.Cleanup(func() {
+		// A test that has failed may still hold a lease.
+		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+		defer cancel()
+		check(t, reg.Shutdown(ctx))
+	})
 	return reg
 }
 
