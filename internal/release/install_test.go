@@ -41,7 +41,7 @@ func TestInstall(t *testing.T) {
 	fromGit := slices.Concat(common, []string{"GOMODCACHE=" + gitCache, "GOPROXY=" + others, "GONOPROXY=" + module,
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + clone + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module})
 	// A module cache has the layout of a proxy, and go has packed the zips there.
-	fromZip := slices.Concat(common, []string{"GOMODCACHE=" + t.TempDir(), "GOVCS=*:off", "GONOPROXY=none",
+	fromZip := slices.Concat(common, []string{"GOVCS=*:off", "GONOPROXY=none",
 		"GOPROXY=file://" + gitCache + "/cache/download," + others})
 
 	for _, c := range []struct{ program, module, want string }{
@@ -68,7 +68,7 @@ func TestInstall(t *testing.T) {
 			}
 		}
 		if t.Run(c.program+" from git", try(fromGit)) {
-			t.Run(c.program+" from a zip", try(fromZip))
+			t.Run(c.program+" from a zip", try(append(fromZip, "GOMODCACHE="+t.TempDir())))
 		}
 	}
 
