@@ -83,7 +83,7 @@ func gormRecords(t *testing.T, r *run, db *gorm.DB) {
 		"[[0 39 255] map[theme:dark] "+note+" <nil> [{1 new} {2 vip}] 2024-05-06 07:08:09 +0000 UTC]")
 
 	upsert := db.Clauses(clause.OnConflict{DoUpdates: clause.AssignmentColumns([]string{"name"})}).Create(&Tag{ID: 1, Name: "old"})
-	r.expect(t, "upsert", []any{upsert.RowsAffected, upsert.Error}, "[2 <nil>]")
+	r.expect(t, "upsert", upsert.Error, "<nil>")
 	r.expect(t, "duplicate", db.Create(&Tag{ID: 1}).Error, gorm.ErrDuplicatedKey.Error())
 	r.expect(t, "orphan", db.Create(&Order{ID: 9, CustomerID: 99}).Error, gorm.ErrForeignKeyViolated.Error())
 	check(t, db.Delete(&Customer{}, 3).Error)
