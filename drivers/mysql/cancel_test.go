@@ -80,6 +80,23 @@ func TestContextThatEndedEarlierCostsNoConnection(t *testing.T) {
 	r.want(r.connect(src), "SELECT CONNECTION_ID()", id)
 }
 
+func TestPingThatRacesItsContextNeverPassesOnADeadConnection(t *testing.T) {
+	r := newRig(t)
+	src := r.source(mysql.Config{})
+	for i := range 300 {
+		conn := r.connect(src)
+		ctx, cancel := context.WithCancel(background)
+		time.AfterFunc(time.Duration(i)*time.Microsecond, cancel)
+		if err := conn.PingContext(ctx); err == nil {
+			<-ctx.Done()
+			r.id(conn)
+		} else {
+			r.is(err, context.Canceled)
+		}
+		conn.Close()
+	}
+}
+
 func TestKillSparesTheSameIDInAnotherRun(t *testing.T) {
 	first, second := testserver.Start(t, testserver.MySQLConfig{}), testserver.Start(t, testserver.MySQLConfig{})
 	r := newRigOn(t, first)

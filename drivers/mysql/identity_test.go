@@ -80,10 +80,12 @@ func TestTLS(t *testing.T) {
 		foreign, pair := ca.ClientConfig(), testcert.NewCA(t).Client(t, "alice").Pair
 		foreign.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 		for _, refused := range []*tls.Config{ca.ClientConfig(), ca.Client(t, "bob").ClientConfig(), foreign} {
-			if r.open(mysql.Config{TLS: refused}).Ping() == nil {
-				t.Error("logged in without alice's certificate")
+			for range 10 { // A refusal surfaces in a read or in a write, by chance.
+				if r.open(mysql.Config{TLS: refused}).Ping() == nil {
+					t.Error("logged in without alice's certificate")
+				}
+				r.expectServerUnblamed()
 			}
-			r.expectServerUnblamed()
 		}
 	})
 
@@ -194,6 +196,7 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 	}{
 		{mysql.Config{}, "empty"},
 		{mysql.Config{DSN: "app:" + password + "/shop"}, "pconn: "},
+		{mysql.Config{DSN: socket, Pool: pool.Options{Registry: new(pool.Registry)}}, "NewRegistry"},
 		{mysql.Config{DSN: socket, Sessions: 3}, "Sessions"},
 		{mysql.Config{DSN: socket, Password: password, Pool: pool.Options{MaxOpen: -2}}, "MaxOpen"},
 		{mysql.Config{DSN: socket, Driver: []gomysql.Option{nil}}, "nil option"},

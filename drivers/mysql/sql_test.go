@@ -173,13 +173,15 @@ func TestRegisteredDialersAreUsed(t *testing.T) {
 func TestPreparedStatementsAreKeptAndBounded(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{Pool: one})
-	prepares, open := r.counter("Com_stmt_prepare"), r.counter("Prepared_stmt_count")
-	expect := func(when string, wantPrepares, wantOpen int64) {
+	status := func(name string) (n int) {
+		r.ok(db.QueryRow("SHOW SESSION STATUS LIKE '"+name+"'").Scan(new(string), &n))
+		return n
+	}
+	expect := func(when string, wantPrepares, wantOpen int) {
 		t.Helper()
-		r.id(db) // The server does not answer a close, but takes commands in order.
-		r.id(db)
-		if prepares() != wantPrepares || open() != wantOpen {
-			t.Errorf("%s: %d prepares and %d open, want %d and %d", when, prepares(), open(), wantPrepares, wantOpen)
+		prepares := status("Com_stmt_prepare")
+		if open := prepares - status("Com_stmt_close"); prepares != wantPrepares || open != wantOpen {
+			t.Errorf("%s: %d prepares and %d open, want %d and %d", when, prepares, open, wantPrepares, wantOpen)
 		}
 	}
 	for range 3 {
