@@ -125,6 +125,20 @@ func TestMembersServeThroughAnOutageLongerThanTheirLeases(t *testing.T) {
 	b.await("the idle member's share", func(s pool.ServerInfo) bool { return s.Sockets >= 9 && s.Share.Healthy })
 }
 
+func TestStrictMemberStopsForAnOutageAndResumes(t *testing.T) {
+	t.Parallel()
+	etcd := testserver.Start(t, testserver.EtcdConfig{})
+	c := newClusterOn(t, etcd.Addr, 10)
+	c.cfg.TTL, c.cfg.Strict = 3*time.Second, true
+	n := c.node().join()
+	n.load(20)
+	n.has(10)
+	etcd.Kill()
+	n.has(0)
+	must(t, etcd.Start(t.Context()))
+	n.has(10)
+}
+
 func TestFleetStaysWithinBudgetWhenEtcdLosesItsData(t *testing.T) {
 	t.Parallel()
 	empty := testserver.Start(t, testserver.EtcdConfig{})

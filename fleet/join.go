@@ -87,14 +87,12 @@ func (m *Member) enter(ctx context.Context) error {
 		defer cancel()
 	}
 	var failure error // of the last sync that ctx did not cut short
-	for {
+	for m.store.client.Ctx().Err() == nil {
 		err := m.sync(ctx)
 		usage := m.usage()
 		switch {
 		case err == nil && m.state.Counted(usage):
 			return nil
-		case m.store.client.Ctx().Err() != nil:
-			return errClientClosed
 		case refused(err):
 			return err
 		case ctx.Err() == nil:
@@ -107,6 +105,7 @@ func (m *Member) enter(ctx context.Context) error {
 		}
 		m.pause(ctx, err)
 	}
+	return errClientClosed
 }
 
 // refused tells whether trying again is pointless.

@@ -54,12 +54,12 @@ func (m *Member) run() {
 		m.pause(ctx, err)
 	}
 	m.store.unload()
+	m.share.SetHealthy(false)
 	if ctx.Err() != nil {
 		m.leaveErr = errClientClosed
-		m.report(errClientClosed)
+		m.log.Warn("pconn: this process has dropped out of its fleet", "error", errClientClosed)
 		return
 	}
-	m.share.SetHealthy(false)
 	m.leaveErr = m.store.revoke(ctx)
 }
 

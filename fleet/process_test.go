@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -47,7 +46,7 @@ func serve(etcd, server, dsn string) error {
 	if err != nil {
 		return err
 	}
-	src, err := mysql.New(mysql.Config{DSN: dsn, Dial: dialAndTell})
+	src, err := mysql.New(mysql.Config{DSN: dsn, Dial: dialer(func() { tell("dial") }, func() { tell("close") })})
 	if err != nil {
 		return err
 	}
@@ -70,26 +69,6 @@ func serve(etcd, server, dsn string) error {
 }
 
 func tell(event string) { fmt.Println(os.Getpid(), event) }
-
-type tellingConn struct {
-	*net.TCPConn
-	closed sync.Once
-}
-
-func dialAndTell(ctx context.Context, network, address string) (net.Conn, error) {
-	tell("dial")
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		tell("close")
-		return nil, err
-	}
-	return &tellingConn{TCPConn: conn.(*net.TCPConn)}, nil
-}
-
-func (c *tellingConn) Close() error {
-	defer c.closed.Do(func() { tell("close") })
-	return c.TCPConn.Close()
-}
 
 // service is the children of a test. They all print to one pipe, whose order is
 // thus the order of their dials and closes.
@@ -171,10 +150,13 @@ func (s *service) start() *child {
 	return c
 }
 
-// stop fails the test if any of the child's queries did.
+// stop fails the test if any of the child's queries did, or if it ever lost its lease.
 func (s *service) stop(c *child) {
 	must(s.t, c.input.Close())
 	must(s.t, c.Wait())
+	if strings.Contains(c.stderr.String(), "joining its fleet again") {
+		s.t.Errorf("process %d lost its lease", c.Process.Pid)
+	}
 }
 
 func (s *service) kill(c *child) {

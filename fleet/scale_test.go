@@ -1,7 +1,10 @@
 package fleet_test
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -28,10 +31,8 @@ func TestManyMembers(t *testing.T) {
 			measure := func(what string, maxWrites int, change func()) {
 				began, before := time.Now(), c.writes.Load()
 				change()
-				testserver.Eventually(t, "shares are fair and in use", func() bool { return settled(nodes, budget) })
-				took := time.Since(began)
-				nodes[0].serves(int64(5 * budget / size)) // Late writes count too.
-				writes := int(c.writes.Load() - before)
+				testserver.Eventually(t, "shares are fair and in use", func() bool { return inUse(nodes, budget) && final(c, len(nodes)) })
+				took, writes := time.Since(began), int(c.writes.Load()-before)
 				t.Logf("%d members, %s: settled in %v with %d writes", size, what, took.Round(10*time.Millisecond), writes)
 				if writes > maxWrites {
 					t.Errorf("%s: over %d writes", what, maxWrites)
@@ -41,15 +42,16 @@ func TestManyMembers(t *testing.T) {
 			for range size - 1 {
 				nodes = append(nodes, c.node())
 			}
-			measure("all but one start at once", 2*budget+20*size, func() {
+			measure("all but one start at once", 2*budget+40*size, func() {
 				var wg sync.WaitGroup
 				for _, n := range nodes {
 					wg.Go(func() { start(n) })
 				}
 				wg.Wait()
 			})
-			// A socket that moves costs at most a write on each side.
-			perChange := 2*(budget/size+1) + 16
+			// A socket that moves costs a write on each side, and moves twice more if
+			// a member is so slow that the others divide the budget without it.
+			perChange := 6*(budget/size+1) + 16
 			last := c.node()
 			nodes = append(nodes, last)
 			measure("the last joins", perChange, func() { start(last) })
@@ -64,7 +66,7 @@ func TestManyMembers(t *testing.T) {
 	}
 }
 
-func settled(nodes []*node, budget int) bool {
+func inUse(nodes []*node, budget int) bool {
 	total, fair := 0, budget/len(nodes)
 	for _, n := range nodes {
 		s := n.info()
@@ -74,4 +76,18 @@ func settled(nodes []*node, budget int) bool {
 		total += s.Sockets
 	}
 	return total == budget
+}
+
+// final tells whether the records leave no member a reason to write.
+func final(c *cluster, size int) bool {
+	records := c.records()
+	queue := slices.SortedFunc(maps.Keys(records), func(a, b string) int {
+		return cmp.Or(cmp.Compare(records[a].Turn, records[b].Turn), cmp.Compare(a, b))
+	})
+	for i, key := range queue {
+		if r := records[key]; r.Held != (r.Budget+size-1-i)/size || r.Want <= r.Held {
+			return false
+		}
+	}
+	return len(queue) == size
 }

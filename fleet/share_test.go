@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,13 +84,15 @@ func TestMembersThatOutnumberConnectionsTakeTurns(t *testing.T) {
 		nodes = append(nodes, n)
 	}
 	// Each gets a turn, loses it, and gets another.
-	for _, n := range nodes {
-		n.serves(1)
-	}
-	for _, n := range nodes {
-		n.has(0)
-		n.serves(1)
-	}
+	stages, served := make([]int, len(nodes)), make([]int64, len(nodes))
+	testserver.Eventually(t, "each has had two turns", func() bool {
+		for i, n := range nodes {
+			if wantTurn := stages[i]%2 == 0; wantTurn && n.served.Load() > served[i] || !wantTurn && n.info().Sockets == 0 {
+				stages[i], served[i] = stages[i]+1, n.served.Load()
+			}
+		}
+		return slices.Min(stages) >= 3
+	})
 }
 
 func TestSharesAreWholeConnections(t *testing.T) {

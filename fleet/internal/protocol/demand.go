@@ -12,12 +12,18 @@ const (
 	longWindow  = 30 * time.Second
 )
 
+// memory is how long a member stays wary, once a dip in its demand proved to be jitter.
+const memory = 10 * time.Minute
+
 // demand turns jittery samples into a want that changes seldom: it rises only
 // when it is what holds callers up, and falls only well below the share.
 type demand struct {
 	now     time.Time
 	latest  int
 	sockets peaks
+
+	dipped   time.Time // when the want last fell for what may be jitter
+	reverted time.Time // when it last rose again after that
 }
 
 func (d *demand) observe(now time.Time, sockets int) {
@@ -30,22 +36,30 @@ func (d *demand) observe(now time.Time, sockets int) {
 func (d *demand) revise(r Record, weight, target int, short bool, unserved int) Record {
 	brief, long := d.sockets.since(d.now.Add(-briefWindow)), d.sockets.since(d.now.Add(-longWindow))
 	granted := min(r.Want, target)
+	wary := d.now.Sub(d.reverted) < memory
 	switch {
 	case weight != r.Weight:
 		r.Weight = weight
 		return r.wanting(brief)
 	case d.latest > target && target >= r.Want:
 		// A member that gets less than it wants gains nothing by wanting more.
+		if d.now.Sub(d.dipped) < memory {
+			d.reverted = d.now
+		}
 		return r.wanting(d.latest)
 	case d.latest > target && target > 0 && d.latest%r.Step != 0:
 		// Lighter connections are waiting too.
 		r.Step = gcd(r.Step, d.latest)
 	case r.Want > 0 && (long == 0 || brief == 0 && unserved > 0):
 		return r.wanting(0)
-	case short && 2*max(brief, weight) < granted:
+	case short && brief == 0 && 4*weight < granted:
 		// The last connection stays, or each stray request would cost writes.
+		return r.wanting(weight)
+	case short && !wary && 2*max(brief, weight) < granted:
+		d.dipped = d.now
 		return r.wanting(max(brief, weight))
-	case 4*max(long, weight) < 3*granted:
+	case 2*max(long, weight) < granted, !wary && 4*max(long, weight) < 3*granted:
+		d.dipped = d.now
 		return r.wanting(long)
 	}
 	return r

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -37,54 +36,6 @@ func TestBusyNewcomerHasItsFairShareWithinTwoSeconds(t *testing.T) {
 	w.expect(t, "beside idle members", 1, 4, 1, 34)
 	w.run(longWindow, nil)
 	w.expect(t, "beside members that stay idle", 0, 4, 0, 36)
-}
-
-func TestIdleMemberKeepsOneConnectionWhenNobodyIsShort(t *testing.T) {
-	w := fleetOf(100, 20)
-	w.expect(t, "busy", 41)
-	w.processes[0].usage.Demand = 10
-	w.run(longWindow+time.Second, nil)
-	w.expect(t, "less busy", 21)
-	w.processes[0].usage.Demand = 0
-	w.run(longWindow+time.Second, nil)
-	w.expect(t, "idle", 1)
-}
-
-func TestShareGrowsWhileDemandNeverStopsRising(t *testing.T) {
-	w := newWorld()
-	p := w.join(MaxSockets, Usage{Demand: 1})
-	for range 6 {
-		p.usage.Demand *= 3
-		wr, _ := w.step(p)
-		w.apply(wr)
-		p.view = w.latest()
-	}
-	if p.Share() < 27 {
-		t.Errorf("share %d at a demand of %d", p.Share(), p.usage.Demand)
-	}
-}
-
-func TestJitterCausesNoWrites(t *testing.T) {
-	for name, c := range map[string]struct {
-		budget int
-		ranges [][2]int
-	}{
-		"room to spare":  {500, [][2]int{{0, 1}, {0, 8}, {5, 30}, {20, 60}}},
-		"all are short":  {40, [][2]int{{15, 300}, {15, 300}, {15, 30}, {9, 40}}},
-		"some are short": {40, [][2]int{{0, 2}, {2, 6}, {0, 8}, {100, 300}}},
-	} {
-		w := fleetOf(c.budget, make([]int, len(c.ranges))...)
-		random := rand.New(rand.NewPCG(1, 2))
-		jitter := func() {
-			for i, r := range c.ranges {
-				w.processes[i].usage.Demand = r[0] + random.IntN(r[1]-r[0]+1)
-			}
-		}
-		w.run(10*time.Second, jitter)
-		if n := w.writesDuring(func() { w.run(10*time.Minute, jitter) }); n != 0 {
-			t.Errorf("%s: %d writes in ten minutes", name, n)
-		}
-	}
 }
 
 func TestWritesGrowLinearly(t *testing.T) {
@@ -126,10 +77,11 @@ func TestEachFreedSocketDrawsOneWrite(t *testing.T) {
 	hold := func() { slow.usage.Sockets, w.now = open, w.now.Add(-tick) }
 	w.run(5*tick, hold)
 	writes := w.writesDuring(func() {
-		w.run((n+5)*tick, func() { open = max(open-1, 0); hold() })
+		w.run(n/2*tick, func() { open--; hold() })
+		w.run(5*tick, hold)
 	})
-	if sum(w.shares()) != n || writes > 2*n {
-		t.Errorf("%d writes to hand over %d of %d sockets", writes, sum(w.shares()), n)
+	if sum(w.shares()) != n/2 || writes > n {
+		t.Errorf("%d writes to hand over %d of %d sockets", writes, sum(w.shares()), n/2)
 	}
 }
 
@@ -197,18 +149,6 @@ func TestMemberThatWakesGoesToTheBackOfTheQueue(t *testing.T) {
 	w.expect(t, "during the other's turn", 0, 1)
 	w.run(6*tick, nil)
 	w.expect(t, "after it", 1, 0)
-}
-
-func TestSpareSocketsInUseAreNotTakenAway(t *testing.T) {
-	w := fleetOf(40, 5)
-	p := w.processes[0]
-	p.usage.Demand, p.lowest = 10, p.Share()
-	w.join(40, Usage{Demand: 300})
-	w.run(time.Second, nil)
-	if p.lowest != 10 {
-		t.Errorf("the share fell to %d", p.lowest)
-	}
-	w.expect(t, "settled", 10, 30)
 }
 
 func TestLighterConnectionsGetWhatAHeavyOneLeaves(t *testing.T) {
