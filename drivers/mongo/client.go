@@ -157,7 +157,6 @@ func (c *client) killSessions(ctx context.Context, r *recipe) error {
 		return nil // An empty list would mean all sessions of the user.
 	}
 	heir := &client{uri: c.uri, login: c.login}
-	heir.members.firstTry = lost
 	defer heir.close()
 	err := heir.open(ctx, r, func(weight int) error {
 		if weight > c.sockets.granted() {

@@ -50,7 +50,7 @@ func stepDown(t *testing.T, set *testserver.ReplicaSet) {
 }
 
 func TestReplicaSet(t *testing.T) {
-	set := testserver.Start(t, testserver.ReplicaSetConfig{})
+	set := testserver.Start(t, testserver.ReplicaSetConfig{Flags: cheapLogins})
 
 	t.Run("one seed grows to all members", func(t *testing.T) {
 		tn := newSetTenant(t, set)
@@ -107,8 +107,7 @@ func testFailover(t *testing.T, set *testserver.ReplicaSet) {
 	must(t, tn.reg.SetMaxConnsPerServer(budget))
 	var counter socketCounter
 	tn.Dial, tn.Pool.MaxOpen = counter.dial, 2
-	writers := tn.source(t)
-	readers := tn.source(t)
+	writers, readers := tn.source(t), tn.source(t)
 	held := share(t, writers)
 	onSecondary := options.Collection().SetReadPreference(readpref.SecondaryPreferred())
 

@@ -73,7 +73,8 @@ func TestIncomparableSettingsGetAPoolOfTheirOwn(t *testing.T) {
 		"Driver":      {Driver: options.Client()},
 	} {
 		cfg.URI, cfg.Pool = offline, opts
-		equal(t, "one key with "+name, newSource(t, cfg).Key().Digest() == newSource(t, cfg).Key().Digest(), name == "nothing")
+		a, b := newSource(t, cfg), newSource(t, cfg)
+		equal(t, "one key with "+name, a.Key().Digest() == b.Key().Digest(), name == "nothing")
 	}
 }
 

@@ -47,7 +47,7 @@ func ExampleSource_Share() {
 		log.Print(err)
 		return
 	}
-	defer shared.Close()
+	defer func() { _ = shared.Close() }()
 
 	// Until Close, any number of goroutines may use the collection.
 	orders := shared.Database().Collection("orders")

@@ -23,9 +23,11 @@ import (
 const password = "s3cret-Pa55word"
 
 var (
-	standalone = testserver.Share(testserver.MongoConfig{Flags: []string{"--setParameter=scramSHA256IterationCount=5000", "--setParameter=scramIterationCount=5000"}})
+	cheapLogins = []string{"--setParameter=scramSHA256IterationCount=5000", "--setParameter=scramIterationCount=5000"}
+
+	standalone = testserver.Share(testserver.MongoConfig{Flags: cheapLogins})
 	// A set of one has transactions and change streams, and holds no elections.
-	setOfOne = testserver.Share(testserver.ReplicaSetConfig{Members: 1})
+	setOfOne = testserver.Share(testserver.ReplicaSetConfig{Members: 1, Flags: cheapLogins})
 )
 
 func TestMain(m *testing.M) { os.Exit(testserver.Run(m)) }

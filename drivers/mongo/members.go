@@ -30,9 +30,6 @@ const (
 type members struct {
 	hasPrimary   atomic.Bool
 	disconnected atomic.Bool
-	// firstTry is the health of a server that has not been tried. It is lost for a
-	// client that takes over from another, whose dials are paced like that one's.
-	firstTry health
 
 	mu        sync.Mutex
 	addresses []string
@@ -105,22 +102,18 @@ func (m *members) failed(address string, cause error) {
 		m.health[address] = lost
 		return
 	}
-	if m.isRedialLocked(address) {
+	if m.health[address] != untried {
 		redials.failed(address, cause)
 	}
 	m.health[address] = down
 	m.reportOutageLocked()
 }
 
-func (m *members) isRedialLocked(address string) bool {
-	return cmp.Or(m.health[address], m.firstTry) >= lost
-}
-
 // mayDial refuses a redial to a server on which another has just failed.
 func (m *members) mayDial(address string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.isRedialLocked(address) {
+	if m.health[address] < lost {
 		return nil
 	}
 	return redials.paused(address)

@@ -1,8 +1,10 @@
 package mongo
 
 import (
+	"context"
 	"errors"
 	"maps"
+	"net"
 	"sync"
 	"time"
 )
@@ -31,8 +33,9 @@ func (p pause) Error() string { return p.cause.Error() }
 func (p pause) Unwrap() error { return p.cause }
 
 func (r *redialPacer) failed(address string, cause error) {
-	if _, ok := errors.AsType[pause](cause); ok {
-		return // Or a pause would prolong itself.
+	// A pause must not prolong itself, and a client that is closing says nothing of its server.
+	if _, paused := errors.AsType[pause](cause); paused || errors.Is(cause, net.ErrClosed) || errors.Is(cause, context.Canceled) {
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -98,13 +98,15 @@ func TestRedialPauseEndsByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, refused := redialPacer{pauses: map[string]pause{}}, errors.New("refused")
 		r.failed("a:1", refused)
+		r.failed("b:1", net.ErrClosed)
+		r.failed("b:1", context.Canceled)
 		time.Sleep(redialPause - 1)
 		err := r.paused("a:1")
 		if !errors.Is(err, refused) || r.paused("b:1") != nil {
 			t.Fatalf("got %v for the failed address and %v for another", err, r.paused("b:1"))
 		}
 		r.failed("a:1", err)
-		time.Sleep(2)
+		time.Sleep(2 * time.Nanosecond)
 		r.failed("b:1", refused)
 		if r.paused("a:1") != nil || len(r.pauses) != 1 {
 			t.Fatalf("the pause outlived its time: %v", r.pauses)
