@@ -34,6 +34,8 @@ type PoolInfo struct {
 	Dialing, Closing int
 	// Waiting counts the callers who wait for a connection.
 	Waiting int
+	// Full is the limit at which they wait.
+	Full Limit
 	// Sockets is what all of its connections take from the budgets.
 	Sockets int
 	// MaxOpen is its limit on connections, or Unlimited.
@@ -134,7 +136,7 @@ func (p *keyPool) infoLocked(now instant) PoolInfo {
 		Driver: p.key.Driver, Server: p.server.name, User: p.key.User, Database: p.key.Database, PersistID: p.key.PersistID,
 		InUse: p.count[inUse] + p.count[checking], InPool: p.count[idle] + p.count[cleaning],
 		Dialing: p.count[dialing], Closing: p.count[closing] + p.count[hung],
-		Waiting: p.waiters.len, Sockets: p.socketsLocked(), MaxOpen: publicCount(p.maxOpen),
+		Waiting: p.waiters.len, Full: p.fullLocked(), Sockets: p.socketsLocked(), MaxOpen: publicCount(p.maxOpen),
 		Backoff: max(0, p.backoff.until-now, p.server.backoff.until-now), LastError: p.lastError,
 	}
 	for c := range p.conns.all {

@@ -76,7 +76,9 @@ func (c *conn) checkIn(why closeReason, clean bool) {
 	default:
 		c.putLocked(now)
 	}
-	p.settleLocked(now)
+	if c.state != idle || p.reg.waiting > 0 { // Otherwise nothing has become possible.
+		p.settleLocked(now)
+	}
 }
 
 func (c *conn) cleanLocked() {

@@ -204,7 +204,8 @@ func TestInfoDescribesPoolsAndServers(t *testing.T) {
 		info := r.info()
 		equal(r, "first", info.Pools[0], pool.PoolInfo{Driver: "fake", Server: "db:1", User: "a", InPool: 3, Sockets: 3, MaxOpen: 32})
 		equal(r, "second", info.Pools[1], pool.PoolInfo{
-			Driver: "fake", Server: "db:1", User: "b", PersistID: "x", InUse: 2, Waiting: 1, Sockets: 4, MaxOpen: 2, OldestLease: 2 * time.Second,
+			Driver: "fake", Server: "db:1", User: "b", PersistID: "x", InUse: 2, Sockets: 4, MaxOpen: 2, OldestLease: 2 * time.Second,
+			Waiting: 1, Full: pool.LimitMaxOpen,
 		})
 		equal(r, "server", info.Servers[0], pool.ServerInfo{Server: "db:1", Sockets: 7, Limit: pool.Unlimited, Waiting: 1})
 		equal(r, "process", [3]int{info.Sockets, info.Limit, info.Waiting}, [3]int{7, 50, 1})

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/pconn/pconn/pool"
 )
 
 // maxNamed is how many pools a problem names.
@@ -17,17 +19,25 @@ const (
 	serverFull     kind = "server_budget_full"
 	shareFull      kind = "fleet_share_full"
 	processFull    kind = "process_budget_full"
-	stalled        kind = "dials_stalled"
+	refusing       kind = "server_full"
 	dialsFailing   kind = "dials_failing"
 	fleetUnhealthy kind = "fleet_unhealthy"
 )
+
+var kindOf = map[pool.Limit]kind{
+	pool.LimitMaxOpen:       poolFull,
+	pool.LimitServerBudget:  serverFull,
+	pool.LimitServer:        refusing,
+	pool.LimitShare:         shareFull,
+	pool.LimitProcessBudget: processFull,
+}
 
 var advice = map[kind]string{
 	poolFull:       "Raise this pool's MaxOpen, or return its connections sooner. If the oldest lease only grows, set LeakAfter to log who has it.",
 	serverFull:     "Lower the MaxOpen of the pool that holds the most, or raise MaxConnsPerServer (while running: SetServerLimit) if the server has room.",
 	shareFull:      "Lower the MaxOpen of the pool that holds the most, or raise the fleet's MaxConns if the server has room. A share that is below a fair one grows by itself.",
 	processFull:    "Lower the MaxOpen of the pool that holds the most, or raise MaxConns (while running: SetMaxConns) if the open-file limit has room.",
-	stalled:        "If the server has refused connections (see the log), raise its own limit or lower MaxConnsPerServer. If not, a connection needs more sockets than are free: raise the budget.",
+	refusing:       "Raise the server's own limit on connections, or lower MaxConnsPerServer in the processes that use it.",
 	dialsFailing:   "Mend what the error names. Dials resume by themselves.",
 	fleetUnhealthy: "Check etcd and the network to it. The process rejoins by itself.",
 }
@@ -53,23 +63,22 @@ func (r report) diagnose() []problem {
 	waitingForProcess := 0
 	for _, s := range r.Servers {
 		waiting := map[kind]int{}
-		shared := r.obstacle(s)
 		for _, p := range s.pools {
 			switch {
-			case p.Waiting <= p.Dialing && p.LastError == "": // Each caller has a dial under way.
-			case p.Waiting > 0 && p.connections() > p.Dialing && room(p.MaxOpen, p.connections()) <= 0:
+			case p.full == poolFull:
 				problems = append(problems, newProblem(poolFull, s.Server, p.Waiting, []poolRow{p},
 					"Pool %s is full: %d of %d connections", p.Name(), p.connections(), *p.MaxOpen))
-			case (shared == "" || shared == stalled) && (p.LastError != "" || s.LastError != ""):
+			case p.full != "":
+				waiting[p.full] += p.Waiting
+			case p.LastError != "" || s.LastError != "":
 				waiting[dialsFailing] += p.Waiting
-			default:
-				waiting[shared] += p.Waiting
 			}
 		}
 		problems = append(problems, s.problems(waiting)...)
 		waitingForProcess += waiting[processFull]
 	}
-	if waitingForProcess > 0 {
+	// Info reads a pool and its budget at different moments, between which a limit can be lifted.
+	if waitingForProcess > 0 && r.Process.Limit != nil {
 		problems = append(problems, newProblem(processFull, "", waitingForProcess, holders(r.Pools),
 			"The budget of the process is full: %d of %d sockets", r.Process.Sockets, *r.Process.Limit))
 	}
@@ -77,44 +86,19 @@ func (r report) diagnose() []problem {
 	return problems
 }
 
-// obstacle tells what keeps the pools of s from dialing, or "" if nothing does.
-func (r report) obstacle(s serverRow) kind {
-	tightest, least := serverFull, room(s.Limit, s.Sockets)
-	if s.Fleet != nil && room(s.Fleet.Share, s.Sockets) < least {
-		tightest, least = shareFull, room(s.Fleet.Share, s.Sockets)
-	}
-	if free := room(r.Process.Limit, r.Process.Sockets); free < least {
-		tightest, least = processFull, free
-	}
-	// A pool that has no connection does not show its weight, so go by its neighbours'.
-	heaviest, dialing := 1, false
-	for _, p := range s.pools {
-		heaviest, dialing = max(heaviest, p.weight()), dialing || p.Dialing > 0
-	}
-	switch {
-	case least <= 0:
-		return tightest
-	case dialing:
-		return ""
-	case least < heaviest:
-		return tightest
-	}
-	return stalled
-}
-
 // problems takes the server's callers by what they wait for.
 func (s serverRow) problems(waiting map[kind]int) (problems []problem) {
 	add := func(k kind, pools []poolRow, format string, args ...any) {
 		problems = append(problems, newProblem(k, s.Server, waiting[k], pools, format, args...))
 	}
-	if waiting[serverFull] > 0 {
+	if waiting[serverFull] > 0 && s.Limit != nil {
 		add(serverFull, holders(s.pools), "The budget of %s is full: %d of %d sockets", s.Server, s.Sockets, *s.Limit)
 	}
-	if waiting[shareFull] > 0 {
+	if waiting[shareFull] > 0 && s.Fleet != nil && s.Fleet.Share != nil {
 		add(shareFull, holders(s.pools), "The fleet share of %s is full: %d of %d sockets", s.Server, s.Sockets, *s.Fleet.Share)
 	}
-	if waiting[stalled] > 0 {
-		add(stalled, holders(s.pools), "Dials to %s have stopped at %d sockets, below the budget", s.Server, s.Sockets)
+	if waiting[refusing] > 0 {
+		add(refusing, holders(s.pools), "Server %s is full, with %d sockets of this process", s.Server, s.Sockets)
 	}
 	// An error stays until the next dial, which a pool that gets by may not need for long.
 	failing := slices.DeleteFunc(slices.Clone(s.pools), func(p poolRow) bool {

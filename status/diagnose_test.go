@@ -124,7 +124,7 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 		{"room that is too little for a heavy connection", func(s scene) {
 			s.hold(6, "hog@db")
 			s.call(s.t.Context(), 1, "heavy@db", fake{weight: 5}, pool.Options{})
-		}, []string{"dials_stalled db:1 1 [hog]"}},
+		}, []string{"server_budget_full db:1 1 [hog]"}},
 		{"a budget that heavy connections cannot fill", func(s scene) {
 			s.call(s.t.Context(), 3, "hog@db", fake{weight: 3}, pool.Options{})
 			s.call(s.t.Context(), 1, "victim@db", fake{weight: 3}, pool.Options{})
@@ -132,7 +132,7 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 		{"a server that is full below the budget", func(s scene) {
 			s.hold(4, "hog@db")
 			s.call(s.t.Context(), 1, "victim@db", failing(errServerFull), pool.Options{})
-		}, []string{"dials_failing db:1 1 [victim]"}},
+		}, []string{"server_full db:1 1 [hog]", "dials_failing db:1 0 [victim]"}},
 		{"an old error of a pool that gets by", func(s scene) {
 			var dialErr error
 			f := fake{dial: func(context.Context) error { return dialErr }}

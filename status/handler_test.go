@@ -37,7 +37,7 @@ var everything = pool.Info{
 		{Driver: "mongodb", Server: "docs:27017", User: "app", InPool: 2, Dialing: 1, Sockets: 6, MaxOpen: pool.Unlimited,
 			Backoff: 250 * time.Millisecond, LastError: "connection refused"},
 		{Driver: "mysql", Server: "db:3306", User: "app", Database: "shop", PersistID: "reports",
-			InUse: 17, Closing: 3, Sockets: 20, Waiting: 7, MaxOpen: 32, OldestLease: 90500 * time.Millisecond},
+			InUse: 17, Closing: 3, Sockets: 20, Waiting: 7, Full: pool.LimitShare, MaxOpen: 32, OldestLease: 90500 * time.Millisecond},
 	},
 }
 

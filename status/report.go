@@ -54,6 +54,8 @@ type poolRow struct {
 	OldestLease float64 `json:"oldest_lease_seconds"`
 	Backoff     float64 `json:"backoff_seconds"`
 	LastError   string  `json:"last_error"`
+
+	full kind // or ""
 }
 
 func newReport(info pool.Info) report {
@@ -67,7 +69,7 @@ func newReport(info pool.Info) report {
 		row := poolRow{
 			Driver: p.Driver, Server: p.Server, User: p.User, Database: p.Database, PersistID: p.PersistID,
 			InUse: p.InUse, InPool: p.InPool, Dialing: p.Dialing, Closing: p.Closing, MaxOpen: limit(p.MaxOpen),
-			Sockets: p.Sockets, Waiting: p.Waiting,
+			Sockets: p.Sockets, Waiting: p.Waiting, full: kindOf[p.Full],
 			OldestLease: p.OldestLease.Seconds(), Backoff: p.Backoff.Seconds(), LastError: p.LastError,
 		}
 		r.Pools = append(r.Pools, row)
