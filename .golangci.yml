@@ -25,6 +25,7 @@ linters:
         - (*database/sql.Stmt).Close
         - (*database/sql.Tx).Rollback
         - (*github.com/pconn/pconn/drivers/mongo.Conn).Close
+        - (*github.com/pconn/pconn/drivers/mongo.Shared).Close
         - (*github.com/pconn/pconn/drivers/mysql.Conn).Close
         - (*github.com/pconn/pconn/scope.Scope).Go # Fails only outside its scope.
     nolintlint:
