@@ -3,7 +3,6 @@ package sqlconn
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"sync"
 	"sync/atomic"
 
@@ -34,14 +33,7 @@ func (p *Pinned) Key() keyhash.Key { return p.v.source.Pool.Key() }
 
 // SQL returns the connection as a *sql.Conn, which is made on first use.
 func (p *Pinned) SQL() *sql.Conn {
-	p.once.Do(func() {
-		// A DB of its own, because a shared one would hold forgotten Rows for good.
-		// Closing a DB ends its goroutine and leaves the connections in use alone.
-		// Neither call can fail, since the connector cannot.
-		db := sql.OpenDB(only{&p.v})
-		p.conn, _ = db.Conn(context.Background())
-		_ = db.Close()
-	})
+	p.once.Do(func() { p.conn = wrap(&p.v) })
 	return p.conn
 }
 
@@ -63,9 +55,3 @@ func (p *Pinned) End(keep bool) {
 		go tx.Rollback()
 	}
 }
-
-// only is a connector with a single connection.
-type only struct{ v *virtual }
-
-func (o only) Connect(context.Context) (driver.Conn, error) { return o.v, nil }
-func (o only) Driver() driver.Driver                        { return o.v.source.Driver() }
