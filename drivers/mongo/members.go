@@ -90,6 +90,9 @@ func (m *members) changed(servers []event.ServerDescription) {
 func (m *members) answered(address string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.health[address] != up {
+		redials.answered(address)
+	}
 	m.health[address] = up
 	delete(m.causes, address)
 }
@@ -116,7 +119,7 @@ func (m *members) mayDial(address string) error {
 	if m.health[address] < lost {
 		return nil
 	}
-	return redials.paused(address)
+	return redials.admit(address)
 }
 
 func (m *members) reportOutageLocked() {

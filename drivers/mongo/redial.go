@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// redialPause is half of the driver's shortest heartbeat, so it delays a client's
-// return by one heartbeat at most.
+// redialPause is half of the driver's shortest heartbeat, so that a client which is
+// turned away finds it over the next time.
 const redialPause = 250 * time.Millisecond
 
 // redials paces the dials that the pool does not see. A client with an operation
@@ -44,11 +44,24 @@ func (r *redialPacer) failed(address string, cause error) {
 	r.pauses[address] = pause{cause, now.Add(redialPause)}
 }
 
-func (r *redialPacer) paused(address string) error {
+// admit lets one dial through after each pause, and the next pause begins with it, so
+// that a dial which is slow to fail is not joined by others.
+func (r *redialPacer) admit(address string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p := r.pauses[address]; time.Now().Before(p.until) {
+	p, failing := r.pauses[address]
+	now := time.Now()
+	if now.Before(p.until) {
 		return p
 	}
+	if failing {
+		r.pauses[address] = pause{p.cause, now.Add(redialPause)}
+	}
 	return nil
+}
+
+func (r *redialPacer) answered(address string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.pauses, address)
 }

@@ -94,22 +94,35 @@ type echo struct{ net.Conn }
 func (echo) Read([]byte) (int, error)    { return 1, nil }
 func (echo) Write(p []byte) (int, error) { return len(p), nil }
 
-func TestRedialPauseEndsByItself(t *testing.T) {
+func TestRedialsGoOneAtATimeUntilTheServerAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, refused := redialPacer{pauses: map[string]pause{}}, errors.New("refused")
+		expect := func(what, address string, want error) error {
+			t.Helper()
+			err := r.admit(address)
+			if !errors.Is(err, want) {
+				t.Fatalf("%s: got %v, want %v", what, err, want)
+			}
+			return err
+		}
 		r.failed("a:1", refused)
 		r.failed("b:1", net.ErrClosed)
 		r.failed("b:1", context.Canceled)
-		time.Sleep(redialPause - 1)
-		err := r.paused("a:1")
-		if !errors.Is(err, refused) || r.paused("b:1") != nil {
-			t.Fatalf("got %v for the failed address and %v for another", err, r.paused("b:1"))
-		}
-		r.failed("a:1", err)
-		time.Sleep(2 * time.Nanosecond)
+		_ = expect("an address whose clients were only closing", "b:1", nil)
+		time.Sleep(redialPause / 2)
+		r.failed("a:1", expect("during the pause", "a:1", refused))
+		time.Sleep(redialPause / 2)
+		_ = expect("the first after it", "a:1", nil)
+		_ = expect("the second after it", "a:1", refused)
+		r.answered("a:1")
+		_ = expect("once the server answers", "a:1", nil)
+		_ = expect("and from then on", "a:1", nil)
+
+		r.failed("a:1", refused)
+		time.Sleep(2 * redialPause)
 		r.failed("b:1", refused)
-		if r.paused("a:1") != nil || len(r.pauses) != 1 {
-			t.Fatalf("the pause outlived its time: %v", r.pauses)
+		if len(r.pauses) != 1 {
+			t.Fatalf("an old pause is remembered: %v", r.pauses)
 		}
 	})
 }
