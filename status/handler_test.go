@@ -123,7 +123,7 @@ func TestNamesStayText(t *testing.T) {
 		Limit:   pool.Unlimited,
 		Servers: []pool.ServerInfo{{Server: name, Sockets: 1, Limit: 1, Waiting: 1, LastError: name}},
 		Pools: []pool.PoolInfo{{Driver: name, Server: name, User: name, Database: name, PersistID: name,
-			InUse: 1, Sockets: 1, Waiting: 1, MaxOpen: 2, LastError: name}},
+			InUse: 1, Sockets: 1, Waiting: 1, Full: pool.LimitMaxOpen, MaxOpen: 2, LastError: name}},
 	})
 	for _, target := range []string{"/", "/?format=json", "/?q=" + url.QueryEscape(name)} {
 		body := get(h, target).Body.String()
@@ -139,7 +139,8 @@ func crowd(n int) (info pool.Info) {
 	for i := range n {
 		server := fmt.Sprintf("db%04d:1", i)
 		info.Servers = append(info.Servers, pool.ServerInfo{Server: server, Sockets: 1, Limit: 1, Waiting: 1 + i})
-		info.Pools = append(info.Pools, pool.PoolInfo{Server: server, User: fmt.Sprintf("User%04d", i), InUse: 1, Sockets: 1, MaxOpen: 2, Waiting: 1 + i})
+		info.Pools = append(info.Pools, pool.PoolInfo{Server: server, User: fmt.Sprintf("User%04d", i), InUse: 1, Sockets: 1, MaxOpen: 2,
+			Waiting: 1 + i, Full: pool.LimitServerBudget})
 	}
 	return info
 }
