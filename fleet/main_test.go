@@ -192,7 +192,9 @@ func (n *node) join() *node {
 
 func (n *node) pool(name string, weight, maxOpen int) *pool.Pool[struct{}] {
 	key := keyhash.Key{Driver: "fake", Hosts: []string{n.address}, User: "alice", Password: keyhash.NewSecret("hunter2"), Database: name}
-	p, err := pool.For[struct{}](key, connector{n, weight}, pool.Options{Registry: n.reg, MaxOpen: maxOpen, WaitTimeout: pool.Never})
+	p, err := pool.For[struct{}](key, connector{n, weight}, pool.Options{
+		Registry: n.reg, MaxOpen: maxOpen, WaitTimeout: pool.Never, DialTimeout: time.Hour, PingTimeout: time.Hour,
+	})
 	must(n.t, err)
 	return p
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -14,12 +15,17 @@ import (
 
 // TestManyMembers logs the figures of docs/fleet.md. It asserts counts, never times.
 func TestManyMembers(t *testing.T) {
-	const budget, pools, callers = 500, 10, 30
+	const budget, pools = 500, 10
+	const patience = 10 * time.Minute // One process does the work of a whole fleet.
 	for _, size := range []int{16, 128} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			callers := 30
+			if raceDetector() {
+				callers = 4 // It takes minutes over 38,400 goroutines.
+			}
 			c := newCluster(t, budget)
 			start := func(n *node) {
-				if err := n.tryJoin(2 * time.Minute); err != nil {
+				if err := n.tryJoin(patience); err != nil {
 					t.Error(err)
 					return
 				}
@@ -31,7 +37,11 @@ func TestManyMembers(t *testing.T) {
 			measure := func(what string, maxWrites int, change func()) {
 				began, before := time.Now(), c.writes.Load()
 				change()
-				testserver.Eventually(t, "shares are fair and in use", func() bool { return inUse(nodes, budget) && final(c, len(nodes)) })
+				for !inUse(nodes, budget) || !final(c, len(nodes)) {
+					if time.Sleep(10 * time.Millisecond); time.Since(began) > patience {
+						t.Fatalf("%s: no fair shares in %v", what, c.records())
+					}
+				}
 				took, writes := time.Since(began), int(c.writes.Load()-before)
 				t.Logf("%d members, %s: settled in %v with %d writes", size, what, took.Round(10*time.Millisecond), writes)
 				if writes > maxWrites {
@@ -57,13 +67,18 @@ func TestManyMembers(t *testing.T) {
 			measure("the last joins", perChange, func() { start(last) })
 			measure("nothing changes", 0, func() {
 				for _, n := range nodes {
-					testserver.Eventually(t, "as many checkouts as callers", func() bool { return n.served.Load() >= pools*callers })
+					testserver.Eventually(t, "as many checkouts as callers", func() bool { return n.served.Load() >= int64(pools*callers) })
 				}
 			})
 			nodes = nodes[:size-1]
 			measure("one leaves", perChange, func() { must(t, last.member.Leave(t.Context())) })
 		})
 	}
+}
+
+func raceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func inUse(nodes []*node, budget int) bool {

@@ -103,8 +103,8 @@ func (s *store) load(ctx context.Context, server string) error {
 	if !inTime() {
 		return fmt.Errorf("watching the fleet in etcd: %w", ctx.Err())
 	}
-	s.events, s.stopWatch = events, stop
-	s.replace(server, got.Header.Revision, got.Kvs)
+	s.view, s.events, s.stopWatch = &protocol.View{Server: server}, events, stop
+	s.replace(got.Header.Revision, got.Kvs)
 	return nil
 }
 
@@ -134,16 +134,21 @@ func (s *store) save(ctx context.Context, r protocol.Record) error {
 	if err != nil {
 		return fmt.Errorf("writing to etcd: %w", err)
 	}
-	s.replace(s.view.Server, done.Header.Revision, done.Responses[len(done.Responses)-1].GetResponseRange().Kvs)
+	s.replace(done.Header.Revision, done.Responses[len(done.Responses)-1].GetResponseRange().Kvs)
 	return nil
 }
 
-func (s *store) replace(server string, revision int64, kvs []*mvccpb.KeyValue) {
-	s.view = &protocol.View{Server: server, Revision: revision}
-	for _, kv := range kvs {
-		s.view.Put(string(kv.Key), kv.Value, kv.ModRevision)
+func (s *store) replace(revision int64, kvs []*mvccpb.KeyValue) {
+	keys := make([]protocol.Stored, len(kvs))
+	for i, kv := range kvs {
+		keys[i] = asStored(kv)
 	}
+	s.view.Replace(revision, keys)
 	s.stored = s.stored || s.view.Written(s.key) != 0
+}
+
+func asStored(kv *mvccpb.KeyValue) protocol.Stored {
+	return protocol.Stored{Key: string(kv.Key), Value: kv.Value, Revision: kv.ModRevision}
 }
 
 // follow keeps the view current for a while, or until ctx ends.
@@ -177,7 +182,7 @@ func (s *store) apply(events []*clientv3.Event) {
 		case e.Type == clientv3.EventTypeDelete:
 			s.view.Delete(string(e.Kv.Key))
 		default:
-			s.view.Put(string(e.Kv.Key), e.Kv.Value, e.Kv.ModRevision)
+			s.view.Put(asStored(e.Kv))
 		}
 		s.view.Revision = e.Kv.ModRevision
 	}

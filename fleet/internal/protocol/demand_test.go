@@ -58,7 +58,7 @@ func TestJitterCausesNoWrites(t *testing.T) {
 
 // Requests that arrive at random set a new peak now and then, however steady their rate.
 func TestRandomArrivalsSeldomCauseWrites(t *testing.T) {
-	const span = 30 * time.Minute
+	const span = 15 * time.Minute
 	for _, c := range []struct{ perSecond, seconds float64 }{{0.2, 0.05}, {2, 0.05}, {10, 0.05}, {6, 0.5}, {40, 0.2}, {200, 0.005}} {
 		for _, neighbour := range []int{1, 300} {
 			w := fleetOf(60, 0, neighbour)

@@ -19,23 +19,58 @@ type View struct {
 
 type entry struct {
 	key      string
-	revision int64 // of its last write
+	revision int64
 	record   Record
 	err      error // why there is no record
 }
 
-// Put notes that key got a value at a revision.
-func (v *View) Put(key string, value []byte, revision int64) {
-	v.Delete(key)
-	e := entry{key: key, revision: revision}
-	e.record, e.err = Decode(value)
-	if other := e.record.Server; e.err == nil && other != v.Server && other != Hosts(other) && v.Server != Hosts(v.Server) {
-		return
+// Stored is a key as etcd has it.
+type Stored struct {
+	Key      string
+	Value    []byte
+	Revision int64 // of its last write
+}
+
+// Put notes that a key was written.
+func (v *View) Put(s Stored) {
+	v.Delete(s.Key)
+	if e := read(s); v.concerns(e) {
+		i, _ := slices.BinarySearchFunc(v.entries, e, queueOrder)
+		v.entries = slices.Insert(v.entries, i, e)
 	}
-	i, _ := slices.BinarySearchFunc(v.entries, e, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(a.record.Turn, b.record.Turn), cmp.Compare(a.key, b.key))
-	})
-	v.entries = slices.Insert(v.entries, i, e)
+}
+
+// Replace moves the view to a revision at which these are all the keys. It
+// decodes only those that have changed.
+func (v *View) Replace(revision int64, keys []Stored) {
+	known := make(map[string]*entry, len(v.entries))
+	for i := range v.entries {
+		known[v.entries[i].key] = &v.entries[i]
+	}
+	v.Revision, v.entries = revision, make([]entry, 0, len(keys))
+	for _, s := range keys {
+		if e := known[s.Key]; e != nil && e.revision == s.Revision {
+			v.entries = append(v.entries, *e)
+		} else if e := read(s); v.concerns(e) {
+			v.entries = append(v.entries, e)
+		}
+	}
+	slices.SortFunc(v.entries, queueOrder)
+}
+
+func read(s Stored) entry {
+	record, err := Decode(s.Value)
+	return entry{s.Key, s.Revision, record, err}
+}
+
+// concerns tells whether the entry may be of the view's server.
+func (v *View) concerns(e entry) bool {
+	other := e.record.Server
+	return e.err != nil || other == v.Server || other == Hosts(other) || v.Server == Hosts(v.Server)
+}
+
+func queueOrder(a, b entry) int {
+	return cmp.Or(cmp.Compare(a.record.Turn, b.record.Turn), cmp.Compare(a.key, b.key))
 }
 
 // Delete notes that key is gone.

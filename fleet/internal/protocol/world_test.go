@@ -45,7 +45,7 @@ func (w *world) commit(change func(*View)) {
 }
 
 func (w *world) put(key string, value []byte) {
-	w.commit(func(v *View) { v.Put(key, value, v.Revision) })
+	w.commit(func(v *View) { v.Put(Stored{key, value, v.Revision}) })
 }
 
 func (w *world) apply(wr write) {
