@@ -40,7 +40,9 @@ func (h *handle) checkOut(ctx context.Context) (*conn, error) {
 	}
 	r.arrivals++
 	t := ticket{rank: r.arrivals, arrived: now}
-	p.warm = p.settings.minIdle > 0
+	if p.settings.minIdle > 0 {
+		p.warm, p.coldSince = true, never
+	}
 	c, w, err := p.takeOrQueueLocked(t, true, now)
 	r.mu.Unlock()
 
@@ -79,7 +81,7 @@ func (p *keyPool) takeOrQueueLocked(t ticket, trustIdle bool, now instant) (*con
 
 // grantLocked makes c the caller's, to use at once or to ping first.
 func (c *conn) grantLocked(t ticket, isNew bool, now instant) {
-	if isNew || max(0, now-c.answered) < c.pool.settings.pingAfter {
+	if isNew || now-c.answered < c.pool.settings.pingAfter {
 		c.lendLocked(t, now)
 		return
 	}

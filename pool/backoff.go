@@ -2,7 +2,6 @@ package pool
 
 import (
 	"math/rand/v2"
-	"slices"
 	"time"
 )
 
@@ -32,9 +31,9 @@ func (b *backoff) refuses(now instant) bool { return b.fatal && b.holds(now) }
 // allows tells whether another dial may start. After a failure, they go one at a time.
 func (b *backoff) allows(running, most int, now instant) bool {
 	if b.failures > 0 {
-		return running == 0 && !b.holds(now)
+		most = 1
 	}
-	return running < most
+	return running < most && !b.holds(now)
 }
 
 // fail starts the next pause. Dials that fail together count as one.
@@ -56,7 +55,14 @@ func (c *conn) dialFailedLocked(err *dialError, now instant) {
 
 	switch err.fault {
 	case FaultServer:
-		s.failLocked(err, true, maxBackoff, now)
+		// One lost packet must not fail every key's callers. It takes two failures in a
+		// row, and a dial that began before a successful one does not count.
+		if recent := c.since >= s.provenAt; recent && s.doubted {
+			s.failLocked(err, true, maxBackoff, now)
+		} else {
+			s.doubted = s.doubted || recent
+			p.backoff.fail(err, true, maxBackoff, now)
+		}
 	case FaultServerFull:
 		s.lowerCeilingLocked(c.since, now)
 		if s.budget.used == 0 && s.backoff.failures >= fullTries-1 {
@@ -65,9 +71,7 @@ func (c *conn) dialFailedLocked(err *dialError, now instant) {
 			s.failLocked(err, false, fullPause, now)
 		}
 	case FaultAccountFull:
-		othersHoldAll := s.accounts[p.key.User] == 0 && p.backoff.failures >= fullTries-1
-		p.backoff.fail(err, othersHoldAll, maxBackoff, now)
-		p.reclaimFromAccountLocked()
+		p.accountFullLocked(err, now)
 	default:
 		p.backoff.fail(err, true, maxBackoff, now)
 		p.warm = false // Or a key whose password has changed would knock for good.
@@ -82,9 +86,7 @@ func (s *server) failLocked(err *dialError, fatal bool, longest time.Duration, n
 	s.backoff.fail(err, fatal, longest, now)
 	s.after(s.backoff.until-now, func() {})
 	if fatal {
-		for _, e := range slices.Clone(s.needy) {
-			e.item.reviewLocked(now)
-		}
+		s.reviewPoolsLocked(now)
 	}
 }
 
@@ -105,18 +107,4 @@ func (s *server) lowerCeilingLocked(dialStarted, now instant) {
 // after makes a change later. Even an empty one lets the server see that time has passed.
 func (s *server) after(d time.Duration, changeLocked func()) {
 	time.AfterFunc(d, func() { s.change(changeLocked) })
-}
-
-// reclaimFromAccountLocked closes an idle connection that the account has in another
-// pool, if this one's callers have no other hope.
-func (p *keyPool) reclaimFromAccountLocked() {
-	if p.waiters.len == 0 || p.liveLocked() > 0 {
-		return
-	}
-	for c := range p.server.budget.idle.all {
-		if c.pool.key.User == p.key.User {
-			c.closeLocked(closedReclaimed)
-			return
-		}
-	}
 }

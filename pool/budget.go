@@ -40,7 +40,7 @@ func (b *budget) makeRoom(sockets int) {
 // If not, the budget saves up for w: nobody else dials, so a heavy waiter is served too.
 func (b *budget) admit(w *waiter, now instant) bool {
 	b.first = nil
-	if w == nil || w.pool.weight > b.limit {
+	if w == nil {
 		b.makeRoom(0)
 		return false
 	}
@@ -48,7 +48,8 @@ func (b *budget) admit(w *waiter, now instant) bool {
 		return true
 	}
 	b.first, w.firstSince = w, min(w.firstSince, now)
-	b.makeRoom(w.pool.weight)
+	// A few closes run side by side, for the waiters who come next.
+	b.makeRoom(min(b.wanted, maxDialsPerPool*w.pool.weight, b.limit))
 	return false
 }
 

@@ -17,7 +17,7 @@ const (
 	inUse                 // a borrower has it
 	cleaning              // the connector is resetting it
 	closing               // the connector is closing it
-	hung                  // the connector has overstayed one of its calls
+	hung                  // the connector is in a call that nobody waits for any more
 	states
 )
 
@@ -33,6 +33,7 @@ type conn struct {
 
 	state      state
 	outgrown   bool // it needs more sockets than it could get
+	claimed    bool // another pool of its account needs its place
 	weight     int
 	generation int
 	since      instant // when it began dialing, became idle or was lent
@@ -41,15 +42,15 @@ type conn struct {
 	serverIdle time.Duration // how long its server lets it be idle
 	borrower   stack         // while a leak may yet be reported
 
-	inPool, poolIdle, serverIdleLink, processIdle link[conn]
+	inPool, inAccount, poolIdle, serverIdleLink, processIdle link[conn]
 }
 
 // newConnLocked takes a slot in all three limits.
 func (p *keyPool) newConnLocked(now instant) *conn {
 	c := &conn{pool: p, generation: p.generation, since: now}
-	c.inPool.item, c.poolIdle.item, c.serverIdleLink.item, c.processIdle.item = c, c, c, c
+	c.inPool.item, c.inAccount.item, c.poolIdle.item, c.serverIdleLink.item, c.processIdle.item = c, c, c, c, c
 	p.conns.pushBack(&c.inPool)
-	p.server.accounts[p.key.User]++
+	c.joinAccountLocked()
 	c.setWeightLocked(p.weight)
 	return c
 }
@@ -61,9 +62,7 @@ func (c *conn) freeLocked() {
 	c.setStateLocked(gone)
 	c.setWeightLocked(0)
 	p.conns.remove(&c.inPool)
-	if p.server.accounts[p.key.User]--; p.server.accounts[p.key.User] == 0 {
-		delete(p.server.accounts, p.key.User)
-	}
+	c.leaveAccountLocked()
 	if r.closed && r.budget.used == 0 {
 		close(r.drained)
 	}
@@ -111,11 +110,14 @@ func (c *conn) tallyLocked(sign int) {
 	}
 }
 
+// slowClose is how long waiters count on a close, before another connection goes for them.
+const slowClose = time.Second
+
 // closeLocked closes the connection in the background, and then frees its slot.
 func (c *conn) closeLocked(why closeReason) {
 	c.pool.server.counters.closes[why]++
 	c.setStateLocked(closing)
-	c.backgroundLocked(0,
+	c.backgroundLocked(slowClose,
 		func(context.Context) error { return c.resource.close() },
 		func(error, instant) { c.freeLocked() }) // After an error there is no more to do either.
 }

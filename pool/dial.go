@@ -15,6 +15,7 @@ func (p *keyPool) dialLocked(now instant) {
 	c := p.newConnLocked(now)
 	c.setStateLocked(dialing)
 	p.server.counters.dials++
+	p.server.lastDial = now
 
 	var limits ServerLimits
 	var failure *dialError
@@ -34,7 +35,7 @@ func (p *keyPool) dialLocked(now instant) {
 		if failure == nil {
 			failure = p.newDialError(err) // It is guard's own error.
 		}
-		// A hung dial has been reported, and an outgrown one is tried again with more room.
+		// A hung dial has been reported or retired, and an outgrown one is tried again with more room.
 		report := c.state != hung && !c.outgrown && !p.reg.closed
 		if c.resource == nil {
 			c.freeLocked()
@@ -52,6 +53,7 @@ func (c *conn) landLocked(limits ServerLimits, now instant) {
 	p, s := c.pool, c.pool.server
 	s.counters.dial.observe(now - c.since)
 	p.backoff, s.backoff, p.lastError = backoff{}, backoff{}, ""
+	s.provenAt, s.doubted, p.coldSince = max(s.provenAt, c.since), false, never
 
 	life := p.settings.maxLifetime
 	c.answered, c.expires, c.serverIdle = now, now+life-rand.N(life/10+1), forever

@@ -1,5 +1,7 @@
 package pool
 
+import "time"
+
 // This file decides who dials next. Each level offers its oldest waiter to the one
 // above: a pool to its server, a server to the registry. Neither step scans the keys.
 
@@ -8,6 +10,9 @@ package pool
 const (
 	maxDialsPerServer = 8
 	maxDialsPerPool   = 4
+	// Dials that are stuck, perhaps in one key's own callback, must not hold up all
+	// others. So when none has begun for this long, there is one more turn.
+	extraTurnAfter = time.Second
 )
 
 // settleLocked follows every change to a pool. It starts whatever the change has
@@ -34,6 +39,7 @@ func (p *keyPool) reviewLocked(now instant) {
 			for w := range p.waiters.all {
 				w.finishLocked(nil, err)
 			}
+			p.warm = false
 			p.trackEmptyLocked(now)
 		}
 	}
@@ -50,7 +56,7 @@ func (p *keyPool) reviewLocked(now instant) {
 	if wanted > 0 {
 		s.heaviest = max(s.heaviest, p.weight)
 	}
-	if wanted > 0 && p.mayDialLocked(now) {
+	if wanted > 0 && p.weight <= s.budget.limit && p.mayDialLocked(now) {
 		e := p.waiters.head
 		for range incoming {
 			e = e.next
@@ -67,11 +73,10 @@ func (p *keyPool) hopelessLocked(now instant) error {
 		return ErrShutdown
 	case p.weight > limit:
 		return p.tooHeavy(limit)
-	case p.settings.waitThroughBackoff || p.liveLocked() > 0:
-		return nil
-	case p.backoff.refuses(now):
+	case p.settings.waitThroughBackoff:
+	case p.backoff.refuses(now) && p.liveLocked() == 0:
 		return p.backoff.err
-	case p.server.backoff.refuses(now):
+	case p.server.backoff.refuses(now) && p.liveLocked() == p.count[dialing]: // Those will fail too.
 		return p.server.backoff.err
 	}
 	return nil
@@ -82,7 +87,7 @@ func (p *keyPool) mayDialLocked(now instant) bool {
 }
 
 func (s *server) mayDialLocked(now instant) bool {
-	return s.backoff.allows(s.dialing, maxDialsPerServer, now)
+	return s.backoff.allows(s.dialing, maxDialsPerServer, now) || !s.backoff.holds(now) && now >= s.lastDial+extraTurnAfter
 }
 
 // reviewLocked makes room for the server's oldest waiter, and once it can dial,
@@ -92,8 +97,14 @@ func (s *server) reviewLocked(now instant) {
 	if s.backoff.holds(now) {
 		w = nil // Nothing is closed for a dial that cannot start.
 	}
-	if !s.budget.admit(w, now) || !s.mayDialLocked(now) {
+	if !s.budget.admit(w, now) {
 		w = nil
+	} else if !s.mayDialLocked(now) {
+		w = nil
+		if !s.turnPending {
+			s.turnPending = true
+			s.after(s.lastDial+extraTurnAfter-now, func() { s.turnPending = false })
+		}
 	}
 	s.reg.ready.set(&s.place, w)
 	s.peakDemand = max(s.peakDemand, s.busy+s.budget.wanted)

@@ -66,8 +66,8 @@ func (p *keyPool) timeoutLocked(callers int, waited time.Duration, ctxErr error,
 	if ctxErr != nil {
 		err.causes = append(err.causes, ctxErr)
 	}
-	for _, last := range []*dialError{p.backoff.err, p.server.backoff.err} {
-		if last != nil {
+	for _, b := range []backoff{p.server.backoff, p.backoff} {
+		if last := b.err; last != nil && b.until >= now-waited {
 			err.text += "; the last failure was " + strings.TrimPrefix(last.text, "pconn: ")
 			err.causes = append(err.causes, last)
 			break

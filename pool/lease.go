@@ -123,6 +123,8 @@ func (c *conn) unfitness(now instant) closeReason {
 		return closedByReset
 	case now >= c.expires:
 		return closedLifetime
+	case c.claimed:
+		return closedReclaimed
 	case c.outgrown || p.openLocked() > p.maxOpen || p.server.budget.short(0) || p.reg.budget.short(0):
 		return closedOverLimit
 	}

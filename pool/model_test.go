@@ -194,7 +194,7 @@ func (m *model) limit(t *rapid.T) {
 
 func (m *model) reset(t *rapid.T) {
 	k := pick(t, m.keys)
-	m.locked(func() { k.generation++ })
+	m.locked(func() { k.generation, k.weight = k.generation+1, min(k.weight, 3) })
 	k.pool.Reset()
 }
 
@@ -204,7 +204,7 @@ func (m *model) wait(t *rapid.T) {
 	synctest.Wait()
 	for _, k := range m.keys {
 		if !slices.ContainsFunc(m.reg.Info().Pools, func(p pool.PoolInfo) bool { return p.User == k.name }) {
-			k.weight = min(k.weight, 3) // A forgotten pool forgets that it has grown.
+			m.locked(func() { k.weight = min(k.weight, 3) }) // A forgotten pool forgets that it has grown.
 		}
 	}
 }
@@ -370,9 +370,11 @@ func (m *model) checkNobodyStarves(t *rapid.T) {
 		m.locked(func() { m.share[server] = max(m.share[server], 4) })
 		share.Set(m.share[server])
 	}
-	for _, s := range m.sockets {
-		s.silent.Store(false)
-	}
+	m.locked(func() {
+		for _, s := range m.sockets {
+			s.silent.Store(false)
+		}
+	})
 	time.Sleep(3 * time.Second)
 	m.check(t)
 	old := slices.Clone(m.waiting)

@@ -38,7 +38,8 @@ type keyPool struct {
 	maxOpen    int
 	weight     int // of the next connection
 	generation int
-	warm       bool // whether MinIdle is being kept
+	warm       bool    // whether MinIdle is being kept
+	coldSince  instant // since when that has not been possible
 
 	conns   list[conn]
 	count   [states]int
@@ -129,16 +130,21 @@ func (p *Pool[C]) Reset() {
 	defer p.reg.mu.Unlock()
 	for _, kp := range p.reg.pools[p.pool.digest] {
 		kp.generation++
-		kp.backoff = backoff{}
+		kp.backoff, kp.weight = backoff{}, kp.firstWeight
+		for c := range kp.conns.all {
+			if c.state == dialing {
+				c.setStateLocked(hung) // It may use the old password, or reach the old primary.
+			}
+		}
 		kp.closeIdleLocked(closedByReset)
 		kp.settleLocked(now)
 	}
 }
 
-// SetMaxOpen changes [Options.MaxOpen] for all who share the pool.
+// SetMaxOpen changes [Options.MaxOpen] for all who share the pool; 0 restores it.
 func (p *Pool[C]) SetMaxOpen(conns int) error {
 	var v validator
-	limit := v.count("MaxOpen", conns, DefaultMaxOpen)
+	limit := v.count("MaxOpen", conns, 0)
 	if v.err != nil {
 		return v.err
 	}
@@ -148,8 +154,8 @@ func (p *Pool[C]) SetMaxOpen(conns int) error {
 	if err != nil {
 		return err
 	}
-	kp.maxOpen = limit
-	for kp.idle.len > 0 && kp.openLocked() > limit {
+	kp.maxOpen = cmp.Or(limit, kp.settings.maxOpen)
+	for kp.idle.len > 0 && kp.openLocked() > kp.maxOpen {
 		kp.idle.head.item.closeLocked(closedOverLimit)
 	}
 	kp.settleLocked(now)

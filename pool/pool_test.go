@@ -88,7 +88,9 @@ func TestInvalidSettingsAreNamed(t *testing.T) {
 	_, err = pool.For(keyhash.Key{Driver: "x", PersistID: "a"}, intConnector{}, pool.Options{PersistID: "b"})
 	is(t, err, nil, "persist id")
 	is(t, pool.Default().SetServerLimit("db:1", -2), nil, "limit is -2")
-	is(t, pool.Default().SetServerLimit("mysql://app:hunter2@db/shop", 1), nil, "connection string")
+	for _, name := range []string{"mysql://app:hunter2@db/shop", "mongodb://db:1", "db:1/shop", "tcp(db:1)", "unix(/tmp/db.sock)"} {
+		is(t, pool.Default().SetServerLimit(name, 1), nil, "connection string")
+	}
 }
 
 func TestHugeSettingsDoNotOverflow(t *testing.T) {

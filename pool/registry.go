@@ -27,6 +27,7 @@ type Registry struct {
 	mu          sync.Mutex
 	budget      budget
 	closed      bool
+	clock       instant
 	arrivals    int64
 	waiting     int
 	ready       line[server] // servers that could dial if the process's budget allowed
@@ -119,7 +120,7 @@ func (r *Registry) SetMaxConnsPerServer(sockets int) error {
 // [Options.Server]. Ports may be left out where that leaves only one server to mean.
 func (r *Registry) SetServerLimit(server string, sockets int) error {
 	var v validator
-	name, limit := v.server(server), v.count("the server's limit", sockets, 0)
+	name, limit := v.serverName(server), v.count("the server's limit", sockets, 0)
 	if v.err != nil {
 		return v.err
 	}
@@ -162,9 +163,11 @@ func (r *Registry) allPools(yield func(*keyPool) bool) {
 
 func (r *Registry) now() instant { return time.Since(r.epoch) }
 
-// lock takes mu and returns the time, which it reads first to keep the lock short.
+// lock takes mu and returns the time, which it reads first to keep the lock short. It
+// never goes back, or a caller could wait for the end of a pause whose timer has fired.
 func (r *Registry) lock() instant {
 	now := r.now()
 	r.mu.Lock()
-	return now
+	r.clock = max(r.clock, now)
+	return r.clock
 }

@@ -3,6 +3,7 @@ package pool
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,37 +28,43 @@ type server struct {
 
 	needy    line[keyPool] // pools that could dial if the server allowed
 	place    place[server] // in Registry.ready
-	dialing  int
-	backoff  backoff
-	accounts map[string]int // connections by user
+	accounts map[account]*list[conn]
+
+	dialing     int
+	lastDial    instant
+	turnPending bool    // whether a timer will offer an extra turn
+	provenAt    instant // when the newest dial that succeeded began
+	doubted     bool    // whether one has failed since
+	backoff     backoff
 
 	busy       int // sockets that are neither idle nor on their way out
 	peakDemand int
 	heaviest   int
 }
 
-// server returns the canonical form of a server's name.
-func (v *validator) server(name string) string {
+// connectionString matches a scheme, credentials, a network or a database.
+var connectionString = regexp.MustCompile(`://|^[^/]+@|^\w+\(|^[^/]*:\d+/`)
+
+// serverName returns the canonical form of a name that a user gave.
+func (v *validator) serverName(name string) string {
+	if len(name) > 64<<10 {
+		v.fail("the server's name is longer than 64 KiB")
+		return ""
+	}
 	addresses := hostlist.Canonical(strings.Split(name, ","))
 	switch {
-	case len(name) > 64<<10:
-		v.fail("the server's name is longer than 64 KiB")
 	case addresses[0] == "":
 		v.fail("the server's name is empty or lists an empty host")
-	case slices.ContainsFunc(addresses, looksLikeConnectionString):
+	case slices.ContainsFunc(addresses, connectionString.MatchString):
 		v.fail(`the server's name looks like a connection string; give only its address, such as "db.example:3306"`)
 	}
 	return strings.Join(addresses, ",")
 }
 
-func looksLikeConnectionString(address string) bool {
-	return strings.IndexByte(address, '@') > 0 && address[0] != '/' || strings.Contains(address, "tcp(")
-}
-
 // serverMeantLocked returns the server that a user means by name, which may lack ports.
 func (r *Registry) serverMeantLocked(name string) (*server, error) {
 	var matches []string
-	if r.servers[name] == nil {
+	if r.servers[name] == nil && hostlist.WithoutPorts(name) == name {
 		for other := range r.servers {
 			if hostlist.WithoutPorts(other) == name {
 				matches = append(matches, other)
@@ -84,7 +91,7 @@ func (r *Registry) serverLocked(name string) *server {
 	if s != nil && s.counters == nil {
 		delete(r.servers, s.name)
 	} else {
-		s = &server{reg: r, driverLimit: defaultServerLimit, accounts: map[string]int{}}
+		s = &server{reg: r, driverLimit: defaultServerLimit, accounts: map[account]*list[conn]{}}
 		s.place.item = s
 	}
 	s.name, r.servers[name] = name, s
@@ -121,7 +128,19 @@ func (s *server) updateLimitLocked() {
 		s.reg.log.Warn("pconn: the server's budget exceeds what the server accepts; lower MaxConnsPerServer",
 			"server", s.name, "budget", publicCount(limit), "server_limit", s.accepts)
 	}
-	s.budget.limit = min(limit, cmp.Or(s.ceiling, noLimit))
+	old := s.budget.limit
+	if s.budget.limit = min(limit, cmp.Or(s.ceiling, noLimit)); s.budget.limit != old && s.budget.wanted > 0 {
+		s.reviewPoolsLocked(s.reg.clock) // Those that are too heavy for the limit stand aside.
+	}
+}
+
+// reviewPoolsLocked scans the keys, so it is for rare changes only.
+func (s *server) reviewPoolsLocked(now instant) {
+	for p := range s.reg.allPools {
+		if p.server == s && p.waiters.len > 0 {
+			p.reviewLocked(now)
+		}
+	}
 }
 
 // change takes the lock, makes a change to the server, and acts on it.

@@ -59,7 +59,8 @@ type Options struct {
 	// MaxOpen is how many connections the pool may have, or Unlimited. By default 32.
 	MaxOpen int
 	// MinIdle is how many idle connections to keep ready, from the first checkout on,
-	// while the budgets have room to spare. By default 0.
+	// while the budgets have room to spare. It pauses until the next checkout if the
+	// account is refused, or after 10 min without room or a server. By default 0.
 	MinIdle int
 
 	// PingAfter skips the checkout ping of a connection that was last handed out less
@@ -100,7 +101,7 @@ type settings struct {
 func (o Options) resolve(hosts string) (settings, error) {
 	var v validator
 	s := settings{
-		server:             v.server(cmp.Or(o.Server, hosts)),
+		server:             hosts,
 		maxOpen:            v.count("MaxOpen", o.MaxOpen, DefaultMaxOpen),
 		minIdle:            o.MinIdle,
 		pingAfter:          v.duration("PingAfter", o.PingAfter, 0),
@@ -111,6 +112,9 @@ func (o Options) resolve(hosts string) (settings, error) {
 		maxLifetime:        v.duration("MaxLifetime", o.MaxLifetime, 30*time.Minute),
 		leakAfter:          v.duration("LeakAfter", o.LeakAfter, forever),
 		waitThroughBackoff: o.WaitThroughBackoff,
+	}
+	if o.Server != "" {
+		s.server = v.serverName(o.Server)
 	}
 	if s.minIdle < 0 || s.minIdle > s.maxOpen {
 		v.fail("MinIdle is %d; use a count from 0 to MaxOpen (%d)", s.minIdle, s.maxOpen)

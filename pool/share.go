@@ -26,7 +26,7 @@ type Usage struct {
 // starts as Unlimited. A server can have only one.
 func (r *Registry) NewShare(server string) (*Share, error) {
 	var v validator
-	name := v.server(server)
+	name := v.serverName(server)
 	if v.err != nil {
 		return nil, v.err
 	}
@@ -55,12 +55,8 @@ func (sh *Share) Server() string {
 	return sh.server.name
 }
 
-// Set changes the cap. Once it returns, no dial starts above it. At 0 or below, callers
-// wait; only Unlimited lifts it.
+// Set changes the cap. Once it returns, no dial starts above it. At 0 or below, callers wait.
 func (sh *Share) Set(sockets int) {
-	if sockets == Unlimited {
-		sockets = noLimit
-	}
 	sh.server.change(func() { sh.sockets = min(max(sockets, 0), noLimit) })
 }
 

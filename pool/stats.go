@@ -129,8 +129,7 @@ func (h *histogram) observe(d time.Duration) {
 		i++
 	}
 	h.counts[i]++
-	// The clock is read before the lock, so two readings can arrive out of order.
-	h.nanoseconds += float64(max(d, 0))
+	h.nanoseconds += float64(d)
 }
 
 func (h *histogram) public() Histogram {

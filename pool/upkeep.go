@@ -14,6 +14,8 @@ const (
 	maxEmptyPools = 1024
 
 	warmUpRetry = time.Second
+	// A pool that cannot warm up for this long stops trying, so that it can be forgotten.
+	warmUpPatience = 10 * time.Minute
 )
 
 // wakeByLocked makes sure that upkeep runs by the given time. Each pool has one timer,
@@ -100,6 +102,8 @@ func (p *keyPool) warmUpLocked(now instant) {
 	for !r.closed && p.idle.len+p.incomingLocked() < p.settings.minIdle+p.waiters.len {
 		spare := len(s.needy) == 0 && len(r.ready) == 0 && s.budget.fits(p.weight) && r.budget.fits(p.weight)
 		if !spare || !p.mayDialLocked(now) || !s.mayDialLocked(now) {
+			p.coldSince = min(p.coldSince, now)
+			p.warm = now-p.coldSince < warmUpPatience
 			p.wakeByLocked(now+warmUpRetry, now)
 			return
 		}

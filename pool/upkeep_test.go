@@ -62,7 +62,7 @@ func TestAgeIsCheckedAtAHandOff(t *testing.T) {
 
 func TestMinIdleIsKeptWithoutEvicting(t *testing.T) {
 	eachBudget(t, 4, func(r *rig, a, b string) {
-		other := r.fill(r.pool(b, new(fake), pool.Options{}), 2)
+		other := r.fill(r.pool(b, new(fake), pool.Options{IdleTimeout: 5 * time.Minute}), 2)
 		f := new(fake)
 		p := r.pool(a, f, pool.Options{MinIdle: 3})
 		pass(time.Second)

@@ -86,22 +86,19 @@ func (w *waiter) abandon(cause error) {
 	now := p.reg.lock()
 	defer p.reg.mu.Unlock()
 	switch c := w.conn; {
-	case w.err != nil:
-		<-w.done
-		return
-	case c == nil:
+	case c == nil && w.err == nil:
 		if timedOut {
 			cause = p.timeoutLocked(1, now-w.arrived, cause, now)
 		}
 		w.finishLocked(nil, cause)
-	case c.state == checking || c.state == inUse:
-		c.putLocked(now) // The grant came too late, and goes to the next in line.
-	}
-	<-w.done
-	w.conn, w.err = nil, cause
-	if p.server != nil {
+		p.settleLocked(now)
+	case c != nil && c.mustPing:
+		// It is too late to ping, so the grant goes to the next in line.
+		w.conn, w.err = nil, cause
+		c.putLocked(now)
 		p.settleLocked(now)
 	}
+	<-w.done
 }
 
 // expireWaitersLocked turns away those who have waited for WaitTimeout.

@@ -1,0 +1,59 @@
+package pool
+
+import "github.com/pconn/pconn/keyhash"
+
+// account is a login on a server, whose limit several pools may run into together.
+type account struct {
+	user   string
+	digest keyhash.Digest // for a key that names no user, as with a credentials callback
+}
+
+func (p *keyPool) account() account {
+	if p.key.User == "" {
+		return account{digest: p.digest}
+	}
+	return account{user: p.key.User}
+}
+
+func (c *conn) joinAccountLocked() {
+	accounts, a := c.pool.server.accounts, c.pool.account()
+	if accounts[a] == nil {
+		accounts[a] = new(list[conn])
+	}
+	accounts[a].pushBack(&c.inAccount)
+}
+
+func (c *conn) leaveAccountLocked() {
+	accounts, a := c.pool.server.accounts, c.pool.account()
+	if accounts[a].remove(&c.inAccount); accounts[a].len == 0 {
+		delete(accounts, a)
+	}
+}
+
+// accountFullLocked makes the pool's callers queue. If they have no connection to queue
+// for, another pool of the account gives one up.
+func (p *keyPool) accountFullLocked(err *dialError, now instant) {
+	conns := p.server.accounts[p.account()]
+	othersHoldAll := conns == nil && p.backoff.failures >= fullTries-1
+	p.backoff.fail(err, othersHoldAll, maxBackoff, now)
+	if conns == nil || p.waiters.len == 0 || p.liveLocked() > 0 {
+		return
+	}
+	var victim *conn
+	for c := range conns.all {
+		if c.state == idle || victim == nil && c.state == inUse {
+			victim = c
+		}
+	}
+	if victim == nil {
+		return
+	}
+	if victim.claimed = true; victim.state == idle {
+		victim.closeLocked(closedReclaimed)
+	}
+	// Its pool must not dial into the gap before this one has tried again.
+	giver := victim.pool
+	giver.backoff.until, giver.backoff.fatal = max(giver.backoff.until, p.backoff.until+fullPause), false
+	giver.wakeByLocked(giver.backoff.until, now)
+	giver.reviewLocked(now)
+}
