@@ -200,6 +200,7 @@ func (m *model) reset(t *rapid.T) {
 
 func (m *model) wait(t *rapid.T) {
 	d := pick(t, []time.Duration{time.Millisecond, 60 * time.Millisecond, 300 * time.Millisecond, 2100 * time.Millisecond, 11 * time.Second, 70 * time.Second})
+	m.locked(func() {}) // Steps read the world while all is at rest. This orders that before the timers.
 	time.Sleep(d)
 	synctest.Wait()
 	for _, k := range m.keys {
