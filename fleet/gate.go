@@ -1,10 +1,8 @@
 package fleet
 
 import (
-	"runtime"
 	"sync"
 	"time"
-	"weak"
 
 	"github.com/pconn/pconn/pool"
 )
@@ -74,34 +72,4 @@ func (g *gate) change(changeLocked func()) {
 		g.applied = sockets
 		g.share.Set(sockets)
 	}
-}
-
-// vacated maps a seat to the weak.Pointer[pool.Share] that a member left there. That
-// cap stays at 0, and the next member takes it over with no moment of no cap. The
-// registry holds the share, and this map keeps neither alive.
-var vacated sync.Map
-
-type seat struct {
-	registry weak.Pointer[pool.Registry]
-	server   string
-}
-
-func vacate(reg *pool.Registry, server string, share *pool.Share) {
-	s := seat{weak.Make(reg), server}
-	vacated.Store(s, weak.Make(share))
-	runtime.AddCleanup(reg, func(s seat) { vacated.Delete(s) }, s)
-}
-
-// takeShare returns the server's share, and a function that puts things
-// back as they were and closes the gate.
-func takeShare(reg *pool.Registry, server string) (share *pool.Share, undo func(*gate), err error) {
-	if left, ok := vacated.LoadAndDelete(seat{weak.Make(reg), server}); ok {
-		if share = left.(weak.Pointer[pool.Share]).Value(); share != nil {
-			return share, func(g *gate) { g.close(); vacate(reg, server, share) }, nil
-		}
-	}
-	if share, err = reg.NewShare(server); err != nil {
-		return nil, nil, err
-	}
-	return share, func(g *gate) { share.Remove(); g.close() }, nil
 }

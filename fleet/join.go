@@ -47,14 +47,15 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 	if reg == nil {
 		reg = pool.Default()
 	}
-	share, undo, err := takeShare(reg, cfg.Server)
+	share, err := reg.NewShare(cfg.Server)
 	if err != nil {
 		return nil, err
 	}
 	m := newMember(client, reg, share, cfg)
 	if err := m.enter(ctx); err != nil {
 		m.store.unload()
-		undo(m.gate)
+		share.Remove()
+		m.gate.close()
 		// The caller's time may be up. Should this fail, the lease expires.
 		go m.store.revoke(client.Ctx()) //nolint:errcheck // See above.
 		return nil, fmt.Errorf("pconn: cannot join the fleet of %s: %w", share.Server(), err)
@@ -69,11 +70,10 @@ func newMember(client *clientv3.Client, reg *pool.Registry, share *pool.Share, c
 	server, gate := share.Server(), newGate(share)
 	host, _ := os.Hostname() // It is only a label.
 	return &Member{
-		cfg: cfg, reg: reg, share: share, gate: gate,
+		cfg: cfg, share: share, gate: gate,
 		log:     reg.Logger().With("server", server),
 		store:   store{client: client, folder: cfg.Prefix + url.PathEscape(protocol.Hosts(server)) + "/", ttl: cfg.TTL},
 		state:   protocol.NewMember(cfg.MaxConns, fmt.Sprintf("%s/%d", host, os.Getpid()), gate.sockets),
-		limit:   localLimit(reg, server),
 		stopped: make(chan struct{}),
 		left:    make(chan struct{}),
 	}
@@ -119,7 +119,7 @@ func refused(err error) bool {
 
 // Leave stops the registry from dialing the server, closes its idle connections,
 // and hands the share back as the others are returned. Callers then wait, and time
-// out, until the registry joins again with the same Config.Server.
+// out, until the registry joins again.
 //
 // Leave returns once the last socket is closed. If ctx ends first, it returns an
 // error and the leaving goes on. It is safe to repeat, from any goroutine.
@@ -128,7 +128,7 @@ func (m *Member) Leave(ctx context.Context) error {
 		m.gate.close()
 		go func() {
 			<-m.stopped
-			vacate(m.reg, m.cfg.Server, m.share)
+			m.share.Vacate()
 			close(m.left)
 		}()
 	})

@@ -24,7 +24,6 @@ const (
 // Member is a registry's place in the fleet of one server. Get one from [Join].
 type Member struct {
 	cfg   Config
-	reg   *pool.Registry
 	share *pool.Share
 	log   *slog.Logger
 	gate  *gate
@@ -32,7 +31,6 @@ type Member struct {
 	// These belong to Join, and then to run.
 	store    store
 	state    *protocol.Member
-	limit    int // the registry's own, as of the last write
 	joined   bool
 	unsaved  bool // the last write failed
 	healthy  bool
@@ -104,7 +102,6 @@ func (m *Member) sync(ctx context.Context) error {
 			m.store.reset()
 			return err
 		}
-		m.limit = localLimit(m.reg, view.Server)
 	}
 	if err := m.store.view.Err(); err != nil {
 		return unreadableError{err}
@@ -151,21 +148,9 @@ func (m *Member) connect(ctx context.Context) error {
 // usage takes a reading. Each starts a new period of demand, so none is dropped.
 func (m *Member) usage() protocol.Usage {
 	u := m.share.Usage()
-	usage := protocol.Usage{Sockets: u.Sockets, Demand: u.Demand, Weight: u.Weight, Limit: m.limit}
+	usage := protocol.Usage{Sockets: u.Sockets, Demand: u.Demand, Weight: u.Weight, Limit: max(u.Limit, 0)}
 	m.state.Observe(time.Now(), usage)
 	return usage
-}
-
-// localLimit returns the most sockets that the registry allows to a server, or 0 for any.
-func localLimit(reg *pool.Registry, server string) int {
-	info := reg.Info()
-	limit := max(info.Limit, 0)
-	for _, s := range info.Servers {
-		if s.Server == server && s.Limit > 0 && (limit == 0 || s.Limit < limit) {
-			limit = s.Limit
-		}
-	}
-	return limit
 }
 
 // report shows the outcome of a sync in the registry, and logs when it changes.

@@ -281,7 +281,7 @@ func TestAShareCapsItsServer(t *testing.T) {
 		share.Set(0)
 		p := r.pool("a", &fake{weight: 2}, pool.Options{MaxOpen: 2})
 		first, second, third := start(r.Context(), p), start(r.Context(), p), start(r.Context(), p)
-		equal(r, "usage", share.Usage(), pool.Usage{Demand: 4, Weight: 2})
+		equal(r, "usage", share.Usage(), pool.Usage{Demand: 4, Weight: 2, Limit: 100})
 		share.Set(3)
 		equal(r, "one fits", first.served() && second.waiting(), true)
 		pass(30 * time.Second)
@@ -289,13 +289,33 @@ func TestAShareCapsItsServer(t *testing.T) {
 
 		first.lease.Release()
 		equal(r, "the peak", share.Usage().Demand, 4)
-		equal(r, "an idle member", share.Usage(), pool.Usage{Sockets: 2, Weight: 2})
+		equal(r, "an idle member", share.Usage(), pool.Usage{Sockets: 2, Weight: 2, Limit: 100})
 		share.Set(0)
 		share.SetHealthy(true)
 		equal(r, "info", *r.info().Servers[0].Share, pool.ShareInfo{Healthy: true})
 		equal(r, "sockets", share.Usage().Sockets, 0)
 		share.Remove()
 		r.acquire(p)
+	})
+}
+
+func TestAVacatedShareHoldsUntilAnotherIsSet(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		newShare := func() *pool.Share {
+			share, err := r.reg.NewShare("db:1")
+			r.must(err)
+			return share
+		}
+		first := newShare()
+		first.Vacate()
+		c := start(r.Context(), r.pool("a", new(fake), pool.Options{}))
+		first.Set(1)
+		first.Remove()
+		newShare().Remove()
+		last := newShare()
+		equal(r, "waiting", c.waiting(), true)
+		last.Set(1)
+		equal(r, "served", c.served(), true)
 	})
 }
 

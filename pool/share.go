@@ -9,6 +9,8 @@ type Share struct {
 	sockets int
 	demand  int
 	healthy bool
+	vacant  bool   // a later share may take its place
+	before  *Share // the vacant one whose place this took
 }
 
 // Usage is what a [Share]'s manager needs to know, in sockets.
@@ -20,10 +22,12 @@ type Usage struct {
 	Demand int
 	// Weight is that of the heaviest connection that callers have asked for.
 	Weight int
+	// Limit is the lower of the server's budget and the process's, or Unlimited.
+	Limit int
 }
 
-// NewShare puts a server, spelled as for [Registry.SetServerLimit], under a share that
-// starts as Unlimited. A server can have only one.
+// NewShare puts a server, spelled as for [Registry.SetServerLimit], under a share. It
+// caps nothing until it is set, unless it follows a vacated one. A server can have only one.
 func (r *Registry) NewShare(server string) (*Share, error) {
 	var v validator
 	name := v.serverName(server)
@@ -39,10 +43,13 @@ func (r *Registry) NewShare(server string) (*Share, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.share != nil {
+	sh := &Share{server: s, sockets: noLimit, before: s.share}
+	if s.share != nil && s.share.vacant {
+		sh.sockets = 0
+	} else if s.share != nil {
 		return nil, fmt.Errorf("pconn: server %q already has a fleet share in this registry", s.name)
 	}
-	s.share, s.peakDemand = &Share{server: s, sockets: noLimit}, 0
+	s.share, s.peakDemand = sh, 0
 	s.updateLimitLocked()
 	return s.share, nil
 }
@@ -65,11 +72,20 @@ func (sh *Share) SetHealthy(healthy bool) {
 	sh.server.change(func() { sh.healthy = healthy })
 }
 
-// Remove lifts the cap for good.
+// Vacate ends the share but leaves the server capped at 0, until a new one is set.
+func (sh *Share) Vacate() {
+	sh.server.change(func() {
+		if s := sh.server; s.share == sh {
+			s.share = &Share{server: s, vacant: true}
+		}
+	})
+}
+
+// Remove ends the share, and leaves the server as it was before [Registry.NewShare].
 func (sh *Share) Remove() {
 	sh.server.change(func() {
 		if s := sh.server; s.share == sh {
-			s.share = nil
+			s.share = sh.before
 			s.forgetIfUnusedLocked()
 		}
 	})
@@ -80,7 +96,8 @@ func (sh *Share) Usage() Usage {
 	s := sh.server
 	s.reg.mu.Lock()
 	defer s.reg.mu.Unlock()
-	sh.demand = min(max(s.peakDemand, s.busy+s.budget.wanted), s.configuredLocked(), s.reg.budget.limit)
+	limit := min(s.configuredLocked(), s.reg.budget.limit)
+	sh.demand = min(max(s.peakDemand, s.busy+s.budget.wanted), limit)
 	s.peakDemand = s.busy + s.budget.wanted
-	return Usage{Sockets: s.budget.used, Demand: sh.demand, Weight: max(s.heaviest, 1)}
+	return Usage{Sockets: s.budget.used, Demand: sh.demand, Weight: max(s.heaviest, 1), Limit: publicCount(limit)}
 }
