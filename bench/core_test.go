@@ -78,19 +78,7 @@ var noopPools = []struct {
 			return c.Close()
 		}
 	}},
-	{"puddle", func(b *testing.B, size int, hold func()) op {
-		p := must(puddle.NewPool(&puddle.Config[noop]{Constructor: noop{}.Dial, Destructor: func(noop) {}, MaxSize: int32(size)}))
-		b.Cleanup(p.Close)
-		return func(ctx context.Context) error {
-			c, err := p.Acquire(ctx)
-			if err != nil {
-				return err
-			}
-			hold()
-			c.Release()
-			return nil
-		}
-	}},
+	{"puddle", newPuddle},
 	{"pconn", func(b *testing.B, size int, hold func()) op {
 		p := noopPool(newRegistry(b, pool.Config{}), 0, size)
 		return func(ctx context.Context) error {
@@ -103,6 +91,20 @@ var noopPools = []struct {
 			return nil
 		}
 	}},
+}
+
+func newPuddle(b *testing.B, size int, hold func()) op {
+	p := must(puddle.NewPool(&puddle.Config[noop]{Constructor: noop{}.Dial, Destructor: func(noop) {}, MaxSize: int32(size)}))
+	b.Cleanup(p.Close)
+	return func(ctx context.Context) error {
+		c, err := p.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		hold()
+		c.Release()
+		return nil
+	}
 }
 
 func noopContenders(callers, size int, hold func()) (all []contender) {
@@ -189,8 +191,27 @@ func rotating(name string, visited, keys, budget int) contender {
 
 func BenchmarkKeys(b *testing.B) {
 	for _, n := range sizes {
-		versus(b, strconv.Itoa(n), rotating("alone", 1, 1, n), rotating("among", 1, n, n), rotating("all", n, n, n), rotating("reclaiming", n, n, n*9/10))
+		versus(b, strconv.Itoa(n), rotating("alone", 1, 1, n), rotating("among", 1, n, n), rotating("all", n, n, n), rotating("reclaiming", n, n, n*9/10),
+			rotatingPuddles("puddle-alone", 1), rotatingPuddles("puddle-all", n))
 	}
+}
+
+// rotatingPuddles shows what the processor's caches alone make of that many pools.
+func rotatingPuddles(name string, n int) contender {
+	return looping(name, 1, func(b *testing.B) op {
+		pools, next := make([]op, n), 0
+		for i := range pools {
+			pools[i] = newPuddle(b, 32, func() {})
+			check(pools[i](b.Context()))
+		}
+		rand.Shuffle(n, func(i, j int) { pools[i], pools[j] = pools[j], pools[i] })
+		return func(ctx context.Context) error {
+			if next++; next == n {
+				next = 0
+			}
+			return pools[next](ctx)
+		}
+	})
 }
 
 func BenchmarkKeyMemory(b *testing.B) {

@@ -35,7 +35,7 @@ func (h *handle) checkOut(ctx context.Context) (*conn, error) {
 	now := r.lock()
 	p, err := h.findLocked()
 	if err != nil {
-		r.mu.Unlock()
+		r.unlock()
 		return nil, err
 	}
 	r.arrivals++
@@ -44,7 +44,7 @@ func (h *handle) checkOut(ctx context.Context) (*conn, error) {
 		p.warm, p.coldSince = true, never
 	}
 	c, w, err := p.takeOrQueueLocked(t, true, now)
-	r.mu.Unlock()
+	r.unlock()
 
 	for {
 		if w != nil {
@@ -93,6 +93,6 @@ func (c *conn) lendLocked(t ticket, now instant) {
 	c.mustPing, c.since = false, now
 	c.setStateLocked(inUse)
 	s := c.pool.server
-	s.peakDemand = max(s.peakDemand, s.busy)
+	s.noteDemandLocked()
 	s.counters.wait.observe(now - t.arrived)
 }

@@ -12,12 +12,15 @@ const (
 // budget counts the sockets of a server or of the process.
 type budget struct {
 	limit   int
-	used    int        // in any state
-	closing int        // the part of used that is about to be freed
-	wanted  int        // what waiters would add to used
-	idle    list[conn] // longest idle first
-	first   *waiter    // who gets the next slots, while there are too few
+	used    int     // in any state
+	closing int     // the part of used that is about to be freed
+	wanted  int     // what waiters would add to used
+	first   *waiter // who gets the next slots, while there are too few
 	holder  holder
+
+	// returned has the idle connections, longest idle first. To save a checkout the
+	// work, one that is taken stays listed until it comes back or makeRoom meets it.
+	returned list[conn]
 }
 
 func (b *budget) fits(sockets int) bool { return b.used+sockets <= b.limit }
@@ -27,12 +30,16 @@ func (b *budget) short(sockets int) bool { return b.used-b.closing+sockets > b.l
 
 // makeRoom closes idle connections, longest idle first, until that many more sockets will fit.
 func (b *budget) makeRoom(sockets int) {
-	for b.short(sockets) && b.idle.len > 0 {
-		why := closedReclaimed
-		if b.short(0) {
-			why = closedOverLimit
+	for b.short(sockets) && b.returned.len > 0 {
+		c := b.returned.head.item
+		b.returned.remove(b.returned.head)
+		switch {
+		case c.state != idle:
+		case b.short(0):
+			c.closeLocked(closedOverLimit)
+		default:
+			c.closeLocked(closedReclaimed)
 		}
-		b.idle.head.item.closeLocked(why)
 	}
 }
 

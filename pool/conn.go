@@ -42,13 +42,13 @@ type conn struct {
 	serverIdle time.Duration // how long its server lets it be idle
 	borrower   stack         // while a leak may yet be reported
 
-	inPool, inAccount, poolIdle, serverIdleLink, processIdle link[conn]
+	inPool, inAccount, poolIdle, inServer, inProcess link[conn]
 }
 
 // newConnLocked takes a slot in all three limits.
 func (p *keyPool) newConnLocked(now instant) *conn {
 	c := &conn{pool: p, generation: p.generation, since: now}
-	c.inPool.item, c.inAccount.item, c.poolIdle.item, c.serverIdleLink.item, c.processIdle.item = c, c, c, c, c
+	c.inPool.item, c.inAccount.item, c.poolIdle.item, c.inServer.item, c.inProcess.item = c, c, c, c, c
 	p.conns.pushBack(&c.inPool)
 	c.joinAccountLocked()
 	c.setWeightLocked(p.weight)
@@ -63,48 +63,49 @@ func (c *conn) freeLocked() {
 	c.setWeightLocked(0)
 	p.conns.remove(&c.inPool)
 	c.leaveAccountLocked()
+	p.server.budget.returned.drop(&c.inServer)
+	r.budget.returned.drop(&c.inProcess)
 	if r.closed && r.budget.used == 0 {
 		close(r.drained)
 	}
 }
 
+// setWeightLocked is not for a connection that is closing.
 func (c *conn) setWeightLocked(weight int) {
 	c.pool.server.budget.used += weight - c.weight
 	c.pool.reg.budget.used += weight - c.weight
-	c.tallyLocked(-1)
+	c.pool.server.sockets[c.state] += weight - c.weight
 	c.weight = weight
-	c.tallyLocked(+1)
 }
 
 // setStateLocked is the only place where a state, and what is derived from it, changes.
 func (c *conn) setStateLocked(to state) {
-	p := c.pool
-	if c.state == idle {
-		p.idle.remove(&c.poolIdle)
-		p.server.budget.idle.remove(&c.serverIdleLink)
-		p.reg.budget.idle.remove(&c.processIdle)
-	}
-	c.tallyLocked(-1)
+	p, s, from := c.pool, c.pool.server, c.state
 	c.state = to
-	c.tallyLocked(+1)
-	if to == idle {
+	p.count[from]--
+	p.count[to]++
+	s.sockets[from] -= c.weight
+	s.sockets[to] += c.weight
+	switch {
+	case from == idle:
+		p.idle.remove(&c.poolIdle)
+	case to == idle:
 		p.idle.pushBack(&c.poolIdle)
-		p.server.budget.idle.pushBack(&c.serverIdleLink)
-		p.reg.budget.idle.pushBack(&c.processIdle)
+		s.budget.returned.moveToBack(&c.inServer)
+		p.reg.budget.returned.moveToBack(&c.inProcess)
+	}
+	if from == dialing || to == dialing || from == closing || to == closing {
+		c.tallyLocked(from, -1)
+		c.tallyLocked(to, +1)
 	}
 }
 
-func (c *conn) tallyLocked(sign int) {
-	p, s := c.pool, c.pool.server
-	p.count[c.state] += sign
-	switch c.state {
+func (c *conn) tallyLocked(in state, sign int) {
+	switch p := c.pool; in {
 	case dialing:
-		s.dialing += sign
-		s.busy += sign * c.weight
-	case checking, inUse, cleaning:
-		s.busy += sign * c.weight
+		p.server.dialing += sign
 	case closing:
-		s.budget.closing += sign * c.weight
+		p.server.budget.closing += sign * c.weight
 		p.reg.budget.closing += sign * c.weight
 	default:
 	}

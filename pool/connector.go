@@ -93,6 +93,7 @@ type dialer interface {
 
 type resource interface {
 	ping(ctx context.Context) error
+	reusable() bool
 	clean(ctx context.Context) error
 	limits() ServerLimits
 	close() error
@@ -133,6 +134,7 @@ type typed[C any] struct {
 }
 
 func (t *typed[C]) ping(ctx context.Context) error  { return t.connector.Ping(ctx, t.value) }
+func (t *typed[C]) reusable() bool                  { return t.recycler.Reusable(t.value) }
 func (t *typed[C]) clean(ctx context.Context) error { return t.cleaner.Clean(ctx, t.value) }
 func (t *typed[C]) close() error                    { return t.connector.Close(t.value) }
 

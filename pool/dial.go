@@ -88,7 +88,7 @@ func Grow(dialCtx context.Context, weight int) error {
 	}
 	p, r := c.pool, c.pool.reg
 	now := r.lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	if c.state == gone || c.state == closing {
 		return errors.New("pconn: the connection is closed")
 	}

@@ -107,7 +107,7 @@ func (s *server) reviewLocked(now instant) {
 		}
 	}
 	s.reg.ready.set(&s.place, w)
-	s.peakDemand = max(s.peakDemand, s.busy+s.budget.wanted)
+	s.noteDemandLocked()
 }
 
 // oldestLocked returns the oldest waiter who needs a dial, or nil. The server may be nil.

@@ -34,7 +34,7 @@ func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context
 	finished := false
 	watchdog := time.AfterFunc(timeout+grace, func() {
 		now := r.lock()
-		defer r.mu.Unlock()
+		defer r.unlock()
 		if !finished {
 			c.hangLocked(now)
 			p.settleLocked(now)
@@ -47,7 +47,7 @@ func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context
 	}, func(err error) {
 		watchdog.Stop()
 		now := r.lock()
-		defer r.mu.Unlock()
+		defer r.unlock()
 		finished = true
 		doneLocked(err, now)
 		p.settleLocked(now)

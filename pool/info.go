@@ -104,11 +104,11 @@ func (r *Registry) Info() Info {
 func (r *Registry) collect() (info Info, counted map[string]counters) {
 	counted = map[string]counters{}
 	now, read := r.lock(), 0
-	defer r.mu.Unlock()
+	defer r.unlock()
 	// pause also grows the slices, since that can mean helping the garbage collector.
 	pause := func(items int) {
 		if read += items; read >= infoBatch {
-			r.mu.Unlock()
+			r.unlock()
 			info.Pools, info.Servers = slices.Grow(info.Pools, infoBatch), slices.Grow(info.Servers, infoBatch)
 			runtime.Gosched()
 			now, read = r.lock(), 0

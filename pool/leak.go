@@ -27,7 +27,7 @@ func (c *conn) watchForLeak() {
 	borrower = borrower[:runtime.Callers(3, borrower)]
 	p := c.pool
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	c.borrower = borrower
 	p.wakeByLocked(c.since+p.settings.leakAfter, now)
 }

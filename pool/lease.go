@@ -16,7 +16,8 @@ func (l Lease[C]) Conn() C {
 		var zero C
 		return zero
 	}
-	return l.typed().value
+	t, _ := l.conn.resource.(*typed[C]) // findLocked has checked the type.
+	return t.value
 }
 
 // Release returns the connection to the pool. It never waits for the network.
@@ -24,17 +25,10 @@ func (l Lease[C]) Release() {
 	if !l.end() {
 		return
 	}
-	c, t := l.conn, l.typed()
-	if t.recycler == nil {
-		c.checkIn(stillGood, t.cleaner != nil)
+	if c := l.conn; c.pool.recycles {
+		c.recycle()
 	} else {
-		why := closedDirty
-		c.pool.guard(func() error {
-			if t.recycler.Reusable(t.value) {
-				why = stillGood
-			}
-			return nil
-		}, func(error) { c.checkIn(why, t.cleaner != nil) })
+		c.checkIn(stillGood)
 	}
 	l.entry.Done()
 }
@@ -42,7 +36,7 @@ func (l Lease[C]) Release() {
 // Discard closes the connection in the background.
 func (l Lease[C]) Discard() {
 	if l.end() {
-		l.conn.checkIn(closedDiscarded, false)
+		l.conn.checkIn(closedDiscarded)
 		l.entry.Done()
 	}
 }
@@ -52,16 +46,22 @@ func (l Lease[C]) end() bool {
 	return l.conn != nil && l.conn.lease.CompareAndSwap(l.number, l.number+1)
 }
 
-func (l Lease[C]) typed() *typed[C] {
-	t, _ := l.conn.resource.(*typed[C]) // findLocked has checked the type.
-	return t
+// recycle checks a connection in with its Recycler's verdict.
+func (c *conn) recycle() {
+	why := closedDirty
+	c.pool.guard(func() error {
+		if c.resource.reusable() {
+			why = stillGood
+		}
+		return nil
+	}, func(error) { c.checkIn(why) })
 }
 
 // checkIn takes a connection back from its borrower.
-func (c *conn) checkIn(why closeReason, clean bool) {
+func (c *conn) checkIn(why closeReason) {
 	p := c.pool
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	if c.state != inUse {
 		return // Shutdown has closed it under the borrower.
 	}
@@ -71,7 +71,7 @@ func (c *conn) checkIn(why closeReason, clean bool) {
 	switch {
 	case why != stillGood:
 		c.closeLocked(why)
-	case clean && c.unfitness(now) == stillGood:
+	case p.cleans && c.unfitness(now) == stillGood:
 		c.cleanLocked()
 	default:
 		c.putLocked(now)

@@ -65,6 +65,21 @@ func (l *list[T]) remove(e *link[T]) {
 // contains is for links that belong to no other list.
 func (l *list[T]) contains(e *link[T]) bool { return e.prev != nil || l.head == e }
 
+// drop removes e if it is there.
+func (l *list[T]) drop(e *link[T]) {
+	if l.contains(e) {
+		l.remove(e)
+	}
+}
+
+// moveToBack adds e if it is not there.
+func (l *list[T]) moveToBack(e *link[T]) {
+	if l.tail != e {
+		l.drop(e)
+		l.pushBack(e)
+	}
+}
+
 // all yields the items front to back. The current one may be removed meanwhile.
 func (l *list[T]) all(yield func(*T) bool) {
 	for e := l.head; e != nil; {

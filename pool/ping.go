@@ -50,7 +50,7 @@ func (c *conn) check(ctx context.Context, t ticket) (next *conn, w *waiter, err 
 			err = pingErr // Nobody is left to take another connection.
 		}
 		now := r.lock()
-		defer r.mu.Unlock()
+		defer r.unlock()
 		switch {
 		case r.closed:
 			c.closeLocked(closedByShutdown)

@@ -25,14 +25,15 @@ type handle struct {
 
 // keyPool is the state of one key with one set of settings.
 type keyPool struct {
-	reg         *Registry
-	key         keyhash.Key
-	name        string
-	digest      keyhash.Digest
-	settings    settings
-	dialer      dialer
-	firstWeight int
-	driverLimit int
+	reg              *Registry
+	key              keyhash.Key
+	name             string
+	digest           keyhash.Digest
+	settings         settings
+	dialer           dialer
+	firstWeight      int
+	driverLimit      int
+	recycles, cleans bool // whether the connector is a Recycler, a Cleaner
 
 	server     *server // nil while the registry has forgotten the pool
 	maxOpen    int
@@ -71,6 +72,7 @@ func For[C any](key keyhash.Key, connector Connector[C], opts Options) (*Pool[C]
 	if err != nil {
 		return nil, err
 	}
+	p.recycles, p.cleans = a.recycler != nil, a.cleaner != nil
 	if w, ok := connector.(Weigher); ok {
 		p.firstWeight = w.Weight()
 	}
@@ -83,7 +85,7 @@ func For[C any](key keyhash.Key, connector Connector[C], opts Options) (*Pool[C]
 
 	typedPool := &Pool[C]{handle{p.reg, p.key, p}}
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	if p, err = typedPool.findLocked(); err != nil {
 		return nil, err
 	}
@@ -127,7 +129,7 @@ func (p *Pool[C]) Key() keyhash.Key {
 // ones now, the others when they are returned. It also ends the key's back-off.
 func (p *Pool[C]) Reset() {
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	for _, kp := range p.reg.pools[p.pool.digest] {
 		kp.generation++
 		kp.backoff, kp.weight = backoff{}, kp.firstWeight
@@ -149,7 +151,7 @@ func (p *Pool[C]) SetMaxOpen(conns int) error {
 		return v.err
 	}
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	kp, err := p.findLocked()
 	if err != nil {
 		return err

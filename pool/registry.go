@@ -30,6 +30,7 @@ type Registry struct {
 	clock       instant
 	arrivals    int64
 	waiting     int
+	finished    *waiter      // to wake at the unlock
 	ready       line[server] // servers that could dial if the process's budget allowed
 	serverLimit int          // 0 leaves it to the driver
 	pools       map[keyhash.Digest][]*keyPool
@@ -88,7 +89,7 @@ func (r *Registry) SetMaxConns(sockets int) error {
 		return v.err
 	}
 	now := r.lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	if limit > files && !r.warnedFiles {
 		r.warnedFiles = true
 		r.log.Warn("pconn: the process's budget exceeds its open-file limit; lower MaxConns or raise the limit",
@@ -107,7 +108,7 @@ func (r *Registry) SetMaxConnsPerServer(sockets int) error {
 		return v.err
 	}
 	now := r.lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	r.serverLimit = limit
 	r.limitsChangedLocked(now)
 	return nil
@@ -125,7 +126,7 @@ func (r *Registry) SetServerLimit(server string, sockets int) error {
 		return v.err
 	}
 	now := r.lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	s, err := r.serverMeantLocked(name)
 	if err != nil {
 		return err
@@ -170,4 +171,17 @@ func (r *Registry) lock() instant {
 	r.mu.Lock()
 	r.clock = max(r.clock, now)
 	return r.clock
+}
+
+// unlock releases mu and then wakes the waiters that were finished under it, since
+// waking one can take a system call.
+func (r *Registry) unlock() {
+	w := r.finished
+	r.finished = nil
+	r.mu.Unlock()
+	for w != nil {
+		next := w.nextFinished
+		w.done <- struct{}{}
+		w = next
+	}
 }

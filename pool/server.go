@@ -37,7 +37,7 @@ type server struct {
 	doubted     bool    // whether one has failed since
 	backoff     backoff
 
-	busy       int // sockets that are neither idle nor on their way out
+	sockets    [states]int
 	peakDemand int
 	heaviest   int
 }
@@ -143,10 +143,22 @@ func (s *server) reviewPoolsLocked(now instant) {
 	}
 }
 
+// demandLocked counts the sockets that callers hold or wait for.
+func (s *server) demandLocked() int {
+	return s.sockets[dialing] + s.sockets[checking] + s.sockets[inUse] + s.sockets[cleaning] + s.budget.wanted
+}
+
+// noteDemandLocked keeps the peak for a share's manager, who only samples.
+func (s *server) noteDemandLocked() {
+	if s.share != nil {
+		s.peakDemand = max(s.peakDemand, s.demandLocked())
+	}
+}
+
 // change takes the lock, makes a change to the server, and acts on it.
 func (s *server) change(changeLocked func()) {
 	now := s.reg.lock()
-	defer s.reg.mu.Unlock()
+	defer s.reg.unlock()
 	changeLocked()
 	s.updateLimitLocked()
 	s.settleLocked(now)

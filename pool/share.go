@@ -35,7 +35,7 @@ func (r *Registry) NewShare(server string) (*Share, error) {
 		return nil, v.err
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	if r.closed {
 		return nil, ErrShutdown
 	}
@@ -58,7 +58,7 @@ func (r *Registry) NewShare(server string) (*Share, error) {
 // them when the server is first used.
 func (sh *Share) Server() string {
 	sh.server.reg.mu.Lock()
-	defer sh.server.reg.mu.Unlock()
+	defer sh.server.reg.unlock()
 	return sh.server.name
 }
 
@@ -95,9 +95,9 @@ func (sh *Share) Remove() {
 func (sh *Share) Usage() Usage {
 	s := sh.server
 	s.reg.mu.Lock()
-	defer s.reg.mu.Unlock()
+	defer s.reg.unlock()
 	limit := min(s.configuredLocked(), s.reg.budget.limit)
-	sh.demand = min(max(s.peakDemand, s.busy+s.budget.wanted), limit)
-	s.peakDemand = s.busy + s.budget.wanted
+	sh.demand = min(max(s.peakDemand, s.demandLocked()), limit)
+	s.peakDemand = s.demandLocked()
 	return Usage{Sockets: s.budget.used, Demand: sh.demand, Weight: max(s.heaviest, 1), Limit: publicCount(limit)}
 }

@@ -43,7 +43,7 @@ func (r *Registry) Shutdown(ctx context.Context) error {
 func (r *Registry) beginShutdown() {
 	now := r.lock()
 	defer r.stop() // After the unlock, since it runs what connectors have hung on their contexts.
-	defer r.mu.Unlock()
+	defer r.unlock()
 	if r.closed {
 		return
 	}
@@ -61,7 +61,7 @@ func (r *Registry) beginShutdown() {
 // closeLeases closes the connections in use, and describes the first few of their pools.
 func (r *Registry) closeLeases() (pools []string) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	for p := range r.allPools {
 		if n := p.count[inUse]; n > 0 {
 			pools = append(pools, fmt.Sprintf("%d of %s", n, p.name))

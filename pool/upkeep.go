@@ -48,7 +48,7 @@ func (p *keyPool) stopTimerLocked() {
 // upkeep does what has come due. Each step sets the timer for what it leaves.
 func (p *keyPool) upkeep() {
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	p.wakeAt = never
 	if p.server == nil {
 		return

@@ -26,9 +26,10 @@ type waiter struct {
 	firstSince instant
 	skips      int
 
-	done chan struct{} // gets one value, once conn or err is set
-	conn *conn
-	err  error
+	done         chan struct{} // gets one value, once conn or err is set
+	conn         *conn
+	err          error
+	nextFinished *waiter
 }
 
 // enqueueLocked adds a caller to the queue. It may be served before this returns.
@@ -53,13 +54,13 @@ func (p *keyPool) enqueueLocked(t ticket, now instant) *waiter {
 	return w
 }
 
-// finishLocked takes w out of the queue and wakes it. Its pool must be settled before
+// finishLocked takes w out of the queue, to be woken. Its pool must be settled before
 // the lock is released, since the lines and budgets may still point to w.
 func (w *waiter) finishLocked(c *conn, err error) {
 	w.pool.waiters.remove(&w.link)
 	w.pool.reg.waiting--
 	w.conn, w.err = c, err
-	w.done <- struct{}{}
+	w.nextFinished, w.pool.reg.finished = w.pool.reg.finished, w
 }
 
 // wait parks the caller until it is granted a connection or turned away.
@@ -71,10 +72,11 @@ func (w *waiter) wait(ctx context.Context) (*conn, error) {
 		case <-w.done:
 		case <-cancelled:
 			w.abandon(ctx.Err())
+			<-w.done
 		}
 	}
 	c, err := w.conn, w.err
-	w.conn, w.err = nil, nil
+	w.conn, w.err, w.nextFinished = nil, nil, nil
 	w.pool.reg.spare.Put(w)
 	return c, err
 }
@@ -84,7 +86,7 @@ func (w *waiter) abandon(cause error) {
 	p := w.pool
 	timedOut := errors.Is(cause, context.DeadlineExceeded)
 	now := p.reg.lock()
-	defer p.reg.mu.Unlock()
+	defer p.reg.unlock()
 	switch c := w.conn; {
 	case c == nil && w.err == nil:
 		if timedOut {
@@ -98,7 +100,6 @@ func (w *waiter) abandon(cause error) {
 		c.putLocked(now)
 		p.settleLocked(now)
 	}
-	<-w.done
 }
 
 // expireWaitersLocked turns away those who have waited for WaitTimeout.

@@ -39,7 +39,7 @@ var tables = map[string][]column{
 	},
 	"Keys": {
 		{head: "Live keys"}, ns("A key alone", "alone"), ratio("One among them", "among", "alone"), ratio("Each in turn", "all", "alone"),
-		us("Each reclaims a slot", "reclaiming"),
+		ratio("Each in turn, on puddle", "puddle-all", "puddle-alone"), us("Each reclaims a slot", "reclaiming"),
 	},
 	"KeyMemory": {{head: "Idle keys"}, figure("Bytes each, with one connection", "pconn", "B/key")},
 	"Waiters":   {{head: "Waiters"}, ns("Hand-off", "pconn"), figure("Bytes each, with its goroutine", "pconn", "B/waiter")},
