@@ -4,18 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 )
 
-const (
-	// minPingTimeout keeps callers in a hurry from condemning healthy connections.
-	minPingTimeout = 100 * time.Millisecond
-	// slowPing is how long a ping runs before anything watches the caller's context.
-	// A quicker ping allocates nothing, and is not broken off by a cancellation,
-	// which would cost the connection.
-	slowPing = 10 * time.Millisecond
-)
+// minPingTimeout keeps callers in a hurry from condemning healthy connections.
+const minPingTimeout = 100 * time.Millisecond
 
 // check pings a granted connection and lends it. If the ping fails, it closes the
 // connection and gets the caller another, or a place at the front of the queue.
@@ -83,52 +76,5 @@ func (c *conn) pingFailedLocked(failure string, silent bool) {
 	c.closeLocked(closedPingFailed)
 	if silent {
 		p.closeIdleLocked(closedSuspect)
-	}
-}
-
-// pinger is the context of a connection's pings. It serves until one of them is slow.
-type pinger struct {
-	context.Context
-	cancel   context.CancelCauseFunc
-	epoch    time.Time
-	timer    *time.Timer
-	deadline atomic.Int64    // an instant
-	caller   context.Context // Only during a ping.
-}
-
-func newPinger(epoch time.Time) *pinger {
-	p := &pinger{epoch: epoch}
-	p.Context, p.cancel = context.WithCancelCause(context.Background())
-	p.timer = time.AfterFunc(forever, p.watch)
-	return p
-}
-
-func (p *pinger) Deadline() (time.Time, bool) { return p.epoch.Add(instant(p.deadline.Load())), true }
-func (p *pinger) Err() error                  { return context.Cause(p.Context) }
-
-func (p *pinger) start(caller context.Context, now instant, timeout time.Duration) {
-	p.caller = caller
-	p.deadline.Store(int64(now + timeout))
-	p.timer.Reset(min(timeout, slowPing))
-}
-
-// stop ends a ping, and tells whether the pinger can serve again.
-func (p *pinger) stop() bool {
-	if p.timer.Stop() {
-		p.caller = nil
-		return true
-	}
-	p.cancel(nil)
-	return false
-}
-
-func (p *pinger) watch() {
-	deadline, _ := p.Deadline()
-	ctx, cancel := context.WithDeadline(p.caller, deadline)
-	defer cancel()
-	select {
-	case <-ctx.Done():
-		p.cancel(ctx.Err())
-	case <-p.Done():
 	}
 }

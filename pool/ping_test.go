@@ -90,6 +90,22 @@ func TestCancellingEndsASlowPingAndSparesTheOthers(t *testing.T) {
 	})
 }
 
+func TestAPingSoonAfterAnotherGetsItsWholeTimeout(t *testing.T) {
+	for _, timeout := range []time.Duration{5 * time.Millisecond, time.Second} {
+		for _, pause := range []time.Duration{0, 3 * time.Millisecond, time.Minute} {
+			run(t, pool.Config{}, func(r *rig) {
+				p := r.pool("a", new(fake), pool.Options{PingTimeout: timeout})
+				r.fill(p, 1)
+				r.fill(p, 1)[0].silent.Store(true)
+				pass(pause)
+				began := time.Now()
+				r.acquire(p)
+				equal(r, "time taken", time.Since(began), timeout)
+			})
+		}
+	}
+}
+
 func TestASlowPingDoesNotSpoilTheNext(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		p := r.pool("a", &fake{onPing: func(*fakeConn) { time.Sleep(20 * time.Millisecond) }}, pool.Options{})
