@@ -11,7 +11,7 @@ GO_TEST := go test -race -count=1 -p 2 -timeout 20m
 MYSQL_PACKAGES := ./drivers/mysql/... ./drivers/sqlpool/... ./internal/sqlscan/...
 DEMO_SERVERS := mysqld mongod prometheus
 
-.PHONY: test test-mysql84 test-mariadb lint cross demo demo-up soak bench api api-check install-test
+.PHONY: test test-mysql84 test-mariadb lint cross demo demo-up demo-fleet soak bench api api-check install-test
 
 test:
 	@scripts/with-tools -compose "run --rm --build test" sh -c \
@@ -39,6 +39,9 @@ demo:
 
 demo-up:
 	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "up --build" go run ./examples/demo -stay
+
+demo-fleet:
+	@cd fleet && ../scripts/with-tools -only etcd go run ./internal/demo
 
 soak:
 	@scripts/with-tools -only "mysqld mongod" go run ./internal/soak -for $(FOR)
