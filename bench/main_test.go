@@ -103,11 +103,3 @@ func liveBytes() float64 {
 	runtime.ReadMemStats(&m)
 	return float64(m.HeapAlloc + m.StackInuse)
 }
-
-// total adds a counter up over a registry's servers.
-func total(reg *pool.Registry, of func(pool.Stats) uint64) (sum float64) {
-	for _, s := range reg.Info().Stats {
-		sum += float64(of(s))
-	}
-	return sum
-}

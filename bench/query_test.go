@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"io"
 	"testing"
@@ -64,10 +65,21 @@ func loads(b *testing.B, addr, connString string, compare func(name string, call
 	compare("1 caller, 1 ms away", 1, far)
 }
 
+// pingAndQuery is what a checkout ping costs without pconn.
+func pingAndQuery(db *sql.DB) op {
+	return func(ctx context.Context) error {
+		if err := db.PingContext(ctx); err != nil {
+			return err
+		}
+		return query(db)(ctx)
+	}
+}
+
 func BenchmarkMySQLQuery(b *testing.B) {
 	srv, dsn := startMySQL(b, nil)
 	loads(b, srv.Addr, dsn, func(name string, callers int, dsn string) {
 		versus(b, name,
+			fixed("plain-pinging", callers, pingAndQuery(plainDB(b, dsn, 32))),
 			fixed("plain", callers, query(plainDB(b, dsn, 32))),
 			fixed("PingAfter", callers, query(pconnDB(b, dsn, skipPings))),
 			fixed("pconn", callers, query(pconnDB(b, dsn, pool.Options{}))))

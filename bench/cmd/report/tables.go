@@ -47,7 +47,8 @@ var tables = map[string][]column{
 	"InfoLock":  {{head: "Registry"}, {"Longest wait for the lock during a scrape, µs", "pconn", "", "sec-held", 1e6}},
 	"Connect":   {{head: "Database"}, us("Bare ping", "plain"), us("`Connect` and `Close`", "pconn"), ratio("Ratio", "pconn", "plain")},
 	"MySQLQuery": {
-		{head: "Load"}, us("`database/sql`", "plain"), ratio("pconn, pinging always", "plain", "pconn"), ratio("With `PingAfter`", "plain", "PingAfter"),
+		{head: "Load"}, us("`database/sql`", "plain"), ratio("The same with a ping first", "plain", "plain-pinging"),
+		ratio("pconn, pinging always", "plain", "pconn"), ratio("With `PingAfter`", "plain", "PingAfter"),
 	},
 	"MongoQuery": {
 		{head: "Load"}, us("`mongo.Client`", "plain"), ratio("pconn, pinging always", "plain", "pconn"),
