@@ -11,10 +11,9 @@ package sqlscan
 // Effect is what a string of statements does to the session. The zero value is
 // the effect of an empty string.
 type Effect struct {
-	dirty         bool
-	works         bool // does, or may do, something besides changing the session
-	dropsDatabase bool
-	evaporates    string
+	dirty      bool
+	works      bool // does, or may do, something besides changing the session
+	evaporates string
 }
 
 // Dirty reports whether the session changes, or may.
@@ -22,10 +21,6 @@ func (e Effect) Dirty() bool { return e.dirty }
 
 // OnlySession reports whether the statements do nothing but change the session.
 func (e Effect) OnlySession() bool { return e.dirty && !e.works }
-
-// DropsDatabase reports whether a statement drops a database. That is dirty too,
-// since it may be the current one.
-func (e Effect) DropsDatabase() bool { return e.dropsDatabase }
 
 // Evaporates names the statement if it stands alone and, once its session is gone,
 // would misdirect the writes that follow: "BEGIN" (also for START TRANSACTION),
@@ -37,16 +32,11 @@ var (
 	ordinary    = Effect{works: true}
 	sessionOnly = Effect{dirty: true}
 	inDoubt     = Effect{dirty: true, works: true}
-	dropping    = Effect{dirty: true, works: true, dropsDatabase: true}
 )
 
 // and returns the sum of two effects. It leaves out evaporates, which does not add up.
 func (e Effect) and(other Effect) Effect {
-	return Effect{
-		dirty:         e.dirty || other.dirty,
-		works:         e.works || other.works,
-		dropsDatabase: e.dropsDatabase || other.dropsDatabase,
-	}
+	return Effect{dirty: e.dirty || other.dirty, works: e.works || other.works}
 }
 
 // Scan returns the effect of query, which may hold several statements.

@@ -115,12 +115,12 @@ func TestOnlySession(t *testing.T) {
 	}
 }
 
-func TestDropsDatabase(t *testing.T) {
+func TestDroppingADatabaseIsDirty(t *testing.T) {
 	for query, want := range map[string]bool{
 		"DROP DATABASE d": true, "drop/**/schema if exists`d`": true, "SELECT 1; /*!40000 DROP DATABASE d*/": true,
 		"CREATE OR REPLACE DATABASE d": true, "CREATE DATABASE d": false, "DROP TABLE d": false, "SELECT 'DROP DATABASE d'": false,
 	} {
-		if got := Scan(query); got.DropsDatabase() != want || got.Dirty() != want {
+		if got := Scan(query); got.Dirty() != want {
 			t.Errorf("Scan(%q) = %+v", query, got)
 		}
 	}
@@ -155,7 +155,7 @@ func FuzzScan(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query string) {
 		e := Scan(query)
-		if e.Evaporates() != "" && !e.Dirty() || e.DropsDatabase() && !e.Dirty() {
+		if e.Evaporates() != "" && !e.Dirty() {
 			t.Errorf("inconsistent: %+v", e)
 		}
 		if !Scan("SET @a=1;" + query).Dirty() {

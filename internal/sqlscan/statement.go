@@ -50,7 +50,7 @@ func (l *lexer) readByVerb() Effect {
 		return l.readDefinition()
 	case "drop":
 		if l.next(); l.is("database") || l.is("schema") {
-			return dropping
+			return inDoubt // It may be the current one.
 		}
 		return ordinary
 	case "load": // assigns to the variables in its list of columns
@@ -111,7 +111,7 @@ func (l *lexer) readDefinition() Effect {
 	case l.is("temporary"):
 		e = sessionOnly
 	case replaces && (l.is("database") || l.is("schema")):
-		e = dropping
+		e = inDoubt
 	}
 	for afterStart := false; l.next(); afterStart = l.endsIn("start") {
 		// CREATE TABLE … START TRANSACTION leaves one open.
