@@ -115,20 +115,20 @@ func TestTheDriversStringsKeepTheirMeaning(t *testing.T) {
 
 func TestWhatTheStringGave(t *testing.T) {
 	type gave struct {
-		user, password, addr bool
-		maxOpen              int
-		persistID            string
+		user, password bool
+		maxOpen        int
+		persistID      string
 	}
 	for s, want := range map[string]gave{
-		plain:                              {user: true, password: true, addr: true},
+		plain:                              {user: true, password: true},
 		"/shop":                            {},
 		"unix/shop?persist=a+b":            {persistID: "a+b"},
 		"app@/?connection_limit=5":         {user: true, maxOpen: 5},
 		"mysql:///?password=pw&pool=2":     {password: true, maxOpen: 2},
-		"/?socket=/run/mysqld/mysqld.sock": {addr: true},
+		"/?socket=/run/mysqld/mysqld.sock": {},
 	} {
 		d := mustParse(t, s)
-		if got := (gave{d.HasUser, d.HasPassword, d.HasAddr, d.MaxOpen, d.PersistID}); got != want || len(d.Config.Params) > 0 {
+		if got := (gave{d.Config.User != "", d.Config.Passwd != "", d.MaxOpen, d.PersistID}); got != want || len(d.Config.Params) > 0 {
 			t.Errorf("%q gave %+v and variables %v, want %+v", s, got, d.Config.Params, want)
 		}
 	}
@@ -143,6 +143,10 @@ var refusals = map[string][]string{
 	"percent-encoded": {
 		"mysql://app:zq#zq@h/shop", "mysql://app:1#zq@h/shop", "mysql://app:zq/zq@h/shop", "mysql://app:1/zq@h/shop", "mysql://app:p@zq/x@h/shop",
 		"mysql://app:zq%zq@h/shop", "mysql://app@h/shop#?tls=true",
+	},
+	"before the '@'": {
+		"mysql:/app:zq@h/shop", "mysql//app:zq@h/shop", "//app:zq@h/shop", "<mysql://app:zq@h/shop>", "url: mysql://app:zq@h/shop",
+		"DB=mysql://app:zq@h/shop", "app/zq@h:3306/shop",
 	},
 	"more than one host": {"mysql://app:1?zq@h/shop", "mysql://app:p@zq?x=y@h/shop", "app:zq@tcp(h)/shop?ssl-ca=/home/me@corp/ca.pem"},
 	"placeholder":        {"tcp(${zq})/", "mysql://app@<zq>/", "app@tcp(h:$zq)/", "unix(${zq})/", "${zq}", "%zq%"},

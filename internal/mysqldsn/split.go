@@ -39,6 +39,8 @@ var (
 	afterCredentials = regexp.MustCompile(`^([^()/?:@=]*\([^()]*\)|[^()/?@=&'"]*)(?:/([^/?@]*)/?)?(?:\?|$)`)
 	// surelyHost tells host:port from user:password in a string without an '@'.
 	surelyHost = regexp.MustCompile(`(?i)^(?:|.*\)|\[.*|localhost(?::\d+)?|[^:]*\.[^:]*(?::\d+)?|[^:]+:3306)$`)
+	// notCredentials matches a damaged scheme, one with text before it, or user/password.
+	notCredentials = regexp.MustCompile(`(?i)^[^:]*/|://|^(?:mysql2?|mariadb):/`)
 	// notDatabase matches options or an address that have slid into the database's place.
 	notDatabase = regexp.MustCompile(`[&;].*=|@\w*\(`)
 )
@@ -78,6 +80,9 @@ func split(s string) (parts, error) {
 		var err error
 		if r, err = readLoosely(s, surelyHost.MatchString); err != nil {
 			return parts{}, err
+		}
+		if notCredentials.MatchString(r.credentials) {
+			return parts{}, errors.New("pconn: what stands before the '@' is neither user:password nor the start of a URL; " + acceptedForms)
 		}
 	}
 	p, err := r.parts()
