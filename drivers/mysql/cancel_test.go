@@ -59,6 +59,35 @@ func TestCancelledUpdatesAreKilled(t *testing.T) {
 	r.want(db, "SELECT v FROM t", "0")
 }
 
+func TestCancelledStatementIsKilledBeforeItsLeaseEnds(t *testing.T) {
+	r := newRig(t)
+	r.lockRow()
+	src := r.source(mysql.Config{DSN: r.dsn("innodb_lock_wait_timeout=1000")})
+	for _, q := range []func() querier{
+		func() querier { return r.connect(src) },
+		func() querier { return must(r.connect(src).BeginTx(background, nil))(t) },
+	} {
+		held := q()
+		ctx, cancel := context.WithCancel(background)
+		wait := r.start(func() error { return errOf(held.ExecContext(ctx, "UPDATE t SET v = 1")) })
+		r.awaitThreads("INFO LIKE 'UPDATE%'", 1)
+		cancel()
+		r.is(wait(), context.Canceled)
+		r.awaitThreads("TRUE", 0)
+	}
+}
+
+func TestEndedContextSparesTheRowsOfAnotherQuery(t *testing.T) {
+	r := newRig(t)
+	conn := r.connect(r.source(mysql.Config{}))
+	rows := must(conn.QueryContext(background, "SELECT 1 UNION SELECT 2"))(t)
+	ended, cancel := context.WithCancel(background)
+	cancel()
+	r.is(errOf(conn.ExecContext(ended, "DO 1")), context.Canceled)
+	r.ok(rows.Close())
+	r.want(conn, "SELECT 3", "3")
+}
+
 func TestStatementPastReadTimeoutIsKilled(t *testing.T) {
 	r := newRig(t)
 	r.lockRow()

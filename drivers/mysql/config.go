@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os/user"
@@ -20,7 +21,7 @@ import (
 )
 
 // Config describes a Source. Only DSN is required. It prints, logs and marshals
-// without its DSN and password.
+// without its DSN and password, except through fmt as an unexported field of another struct.
 //
 // Credentials, TLS, Dial and Driver cannot be compared, so a Source with any of them
 // has a pool of its own, within the same budget. Make such a Source once and keep it.
@@ -45,8 +46,9 @@ type Config struct {
 	// password are fixed.
 	Credentials func(ctx context.Context) (user, password string, err error)
 
-	// TLS makes TLS required, and replaces the DSN's TLS options. Without a
-	// ServerName it verifies the DSN's host. By default the DSN decides.
+	// TLS makes TLS required, whatever the DSN's mode, and cannot be combined with the
+	// DSN's certificate files. Without a ServerName it verifies the DSN's host. By
+	// default the DSN decides.
 	TLS *tls.Config
 
 	// Dial opens the socket. By default that is left to the official driver, which
@@ -80,30 +82,21 @@ const (
 	FreshSessions
 )
 
-// defaultSocket is the official driver's.
-const defaultSocket = "/tmp/mysql.sock"
-
-// shown is what a Config reveals. The DSN is left out whole: in a mistyped one, any
-// part may be the password.
-type shown struct {
-	DSN, Password             keyhash.Secret
-	User, Database, PersistID string
-	Sessions                  Sessions
-	SafeMode                  bool
+// String describes the Config without its secrets. The DSN is left out whole: in a
+// mistyped one, any part may be the password.
+func (c Config) String() string {
+	return fmt.Sprintf("mysql.Config{User:%s Database:%s PersistID:%s Sessions:%d SafeMode:%t}",
+		c.User, c.Database, c.Pool.PersistID, c.Sessions, c.SafeMode)
 }
 
-func (c Config) shown() shown {
-	return shown{User: c.User, Database: c.Database, PersistID: c.Pool.PersistID, Sessions: c.Sessions, SafeMode: c.SafeMode}
-}
+// Format writes [Config.String], whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, c.String()) }
 
-// Format implements fmt.Formatter.
-func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "mysql.Config%+v", c.shown()) }
+// MarshalText returns [Config.String].
+func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
 
-// LogValue implements slog.LogValuer.
-func (c Config) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
-
-// MarshalText implements encoding.TextMarshaler, which JSON uses too.
-func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
+// LogValue returns [Config.String].
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
 // incomparable reports whether c holds something that two Sources cannot be known to share.
 func (c *Config) incomparable() bool {
@@ -117,8 +110,9 @@ func (c *Config) settle(dsn *mysqldsn.DSN) error {
 	}
 	c.Pool.PersistID = cmp.Or(c.Pool.PersistID, dsn.PersistID)
 	c.Pool.MaxOpen = cmp.Or(c.Pool.MaxOpen, dsn.MaxOpen)
-	if c.Pool.Registry == nil {
-		c.Pool.Registry = pool.Default()
+	c.Pool.Registry = cmp.Or(c.Pool.Registry, pool.Default())
+	if c.TLS != nil && dsn.HasTLSFiles() {
+		return errors.New("pconn: Config.TLS would override the DSN's ssl-ca, ssl-cert or ssl-key; use one or the other")
 	}
 	c.TLS, c.Driver = c.TLS.Clone(), slices.Clone(c.Driver)
 	if slices.ContainsFunc(c.Driver, func(o gomysql.Option) bool { return o == nil }) {
@@ -128,17 +122,14 @@ func (c *Config) settle(dsn *mysqldsn.DSN) error {
 		return nil
 	}
 
-	if c.User != "" || c.Password != "" || c.Credentials != nil || dsn.HasUser || dsn.HasPassword {
+	if c.User != "" || c.Password != "" || c.Credentials != nil || dsn.Config.User != "" || dsn.Config.Passwd != "" {
 		return errors.New("pconn: safe mode logs in as the operating-system user; give no user, password or Credentials")
 	}
 	if c.Dial != nil || len(c.Driver) > 0 {
 		return errors.New("pconn: safe mode cannot tell where Dial or Driver would connect, or as whom; give neither")
 	}
 	if dsn.Config.Net != "unix" {
-		if dsn.HasAddr || dsn.Config.Net != "tcp" {
-			return errors.New("pconn: safe mode connects only to a local socket; write the DSN as unix(/path/to/mysql.sock)/database")
-		}
-		dsn.Config.Net, dsn.Config.Addr = "unix", defaultSocket
+		return errors.New("pconn: safe mode connects only to a local socket; write the DSN as unix(/path/to/mysql.sock)/database")
 	}
 	me, err := user.Current()
 	if err != nil {
@@ -156,7 +147,7 @@ func (c *Config) driverConfig(dsn *mysqldsn.DSN, logger gomysql.Logger) (_ *gomy
 		return nil, err
 	}
 	if err := cfg.Apply(c.Driver...); err != nil {
-		return nil, fmt.Errorf("pconn: an option in Driver failed: %w", err)
+		return nil, fmt.Errorf("pconn: an option in Driver failed: %w", redact(err, dsn.Config.Passwd))
 	}
 	cfg.User = cmp.Or(c.User, cfg.User)
 	cfg.Passwd = cmp.Or(c.Password, cfg.Passwd)

@@ -26,8 +26,8 @@ type connector struct {
 	sqlconn.Connector
 	// configure holds the secrets, where no fmt verb can reach them.
 	configure func(context.Context, gomysql.Logger) (*gomysql.Config, error)
-	// ownRoute means that the user's code takes part in a dial, so that a failure
-	// says nothing about the server's other keys.
+	// ownRoute means that the user's code, or a choice of network, takes part in a dial,
+	// so that a failure says nothing about the server's other keys.
 	ownRoute bool
 	sessions Sessions
 	name     string // of the pool
@@ -40,9 +40,8 @@ type connector struct {
 }
 
 func newConnector(c *Config, dsn *mysqldsn.DSN, key keyhash.Key) *connector {
-	standard := map[string]bool{"tcp": true, "tcp4": true, "tcp6": true, "unix": true}
 	return &connector{
-		ownRoute: c.Dial != nil || len(c.Driver) > 0 || !standard[dsn.Config.Net],
+		ownRoute: c.Dial != nil || len(c.Driver) > 0 || dsn.Config.Net != "tcp" && dsn.Config.Net != "unix",
 		sessions: c.Sessions,
 		name:     key.String(),
 		log:      c.Pool.Registry.Logger(),
@@ -79,7 +78,7 @@ func (c *connector) Dial(ctx context.Context) (*sqlconn.Real, error) {
 	}
 	if err := s.inspect(ctx); err != nil {
 		_ = s.conn.Close()
-		return nil, &dialError{err, faultOf(err, false)}
+		return nil, &dialError{err, faultOf(err, c.ownRoute)}
 	}
 	return sqlconn.NewReal(s.conn, s), nil
 }
@@ -87,6 +86,7 @@ func (c *connector) Dial(ctx context.Context) (*sqlconn.Real, error) {
 // login opens a connection.
 func (c *connector) login(ctx context.Context) (*session, error) {
 	s := &session{connector: c}
+	s.kill = sync.OnceFunc(func() { c.kill(s.thread) })
 	cfg, err := c.configure(ctx, s)
 	if err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (c *connector) login(ctx context.Context) (*session, error) {
 	}
 	conn, err := official.Connect(ctx)
 	if err != nil {
-		return nil, &dialError{err, faultOf(err, c.ownRoute || answered)}
+		return nil, &dialError{redact(err, cfg.Passwd), faultOf(err, c.ownRoute || answered)}
 	}
 	var ok bool
 	if s.conn, ok = conn.(driverConn); !ok {

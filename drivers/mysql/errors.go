@@ -8,6 +8,8 @@ import (
 	"time"
 
 	gomysql "github.com/go-sql-driver/mysql"
+
+	"github.com/pconn/pconn/keyhash"
 )
 
 // The server's error numbers.
@@ -36,12 +38,40 @@ func errorNumber(err error) uint16 {
 	return 0
 }
 
-func (s *session) Failed(err error) (resetPool bool) {
+// redactedError hides the password from the text of an error. The hooks in
+// Config.Driver are shown it, and the pool knows only the one in the key.
+type redactedError struct {
+	error
+	password keyhash.Secret
+}
+
+func redact(err error, password string) error {
+	if len(password) <= 3 { // The gaps would give it away.
+		return err
+	}
+	return &redactedError{err, keyhash.NewSecret(password)}
+}
+
+func (e *redactedError) Unwrap() error { return e.error }
+
+func (e *redactedError) Error() string {
+	return strings.ReplaceAll(e.error.Error(), e.password.Reveal(), e.password.String())
+}
+
+func (s *session) Failed(err error, rowsOpen bool) (resetPool bool) {
 	// The driver gives up on a statement by closing the socket, and the server goes on.
 	gaveUp := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) ||
 		s.readTimeout && errors.Is(err, gomysql.ErrInvalidConn)
 	if gaveUp && !s.conn.IsValid() {
 		s.abandoned.Store(true)
+		if !rowsOpen { // Unread rows make even a live connection invalid.
+			s.hangUp()
+			// The borrower may hold the lease for long yet, and the work could commit meanwhile.
+			go func() {
+				defer func() { _ = recover() }() // Close meets the panic again, under the pool's guard.
+				s.kill()
+			}()
+		}
 	}
 	if !s.useless(err) || !s.connector.mayReset() {
 		return false

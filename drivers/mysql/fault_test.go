@@ -1,6 +1,7 @@
 package mysql_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -260,6 +261,12 @@ func TestAKeysOwnFaultBacksOffThatKeyAlone(t *testing.T) {
 		"TLS":      {mysql.Config{Driver: []gomysql.Option{func(c *gomysql.Config) error { c.TLSConfig = "true"; return nil }}}, gomysql.ErrNoTLS},
 		"dialer":   {mysql.Config{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errOwn }}, errOwn},
 		"callback": {mysql.Config{Credentials: func(context.Context) (string, string, error) { return "", "", errOwn }}, errOwn},
+		"tunnel that breaks after the login": {mysql.Config{Dial: tapping(func(socket net.Conn, sent []byte) []byte {
+			if bytes.Contains(sent, []byte("SELECT")) {
+				_ = socket.SetReadDeadline(time.Now())
+			}
+			return sent
+		})}, gomysql.ErrInvalidConn},
 		"slow callback": {mysql.Config{
 			Credentials: func(ctx context.Context) (string, string, error) { <-ctx.Done(); return "", password, nil },
 			Pool:        pool.Options{DialTimeout: time.Millisecond},
@@ -271,6 +278,9 @@ func TestAKeysOwnFaultBacksOffThatKeyAlone(t *testing.T) {
 			for range 500 {
 				r.is(bad.Ping(), c.want)
 			}
+			testserver.Eventually(t, "a second failure", func() bool {
+				return bad.Ping() != nil && r.reg.Info().Stats[r.addr].DialErrors >= 2
+			})
 			r.expectServerUnblamed()
 			if dials := r.reg.Info().Stats[r.addr].Dials; dials > 50 {
 				t.Errorf("%d dials for 500 requests", dials)
@@ -290,9 +300,10 @@ func (r *rig) expectServerUnblamed() {
 func TestUnreachableServerBacksOffAllItsKeys(t *testing.T) {
 	r := newRig(t)
 	r.proxy().Refuse()
-	if r.open(mysql.Config{}).Ping() == nil || r.reg.Info().Servers[0].LastError == "" {
-		t.Error("the server was not blamed")
-	}
+	db := r.open(mysql.Config{})
+	testserver.Eventually(t, "the server to be blamed", func() bool { // That takes two failures.
+		return db.Ping() != nil && r.reg.Info().Servers[0].LastError != ""
+	})
 }
 
 func TestPanickingCallbackLosesNoSlot(t *testing.T) {

@@ -186,6 +186,10 @@ func TestSafeMode(t *testing.T) {
 	if key := r.source(mysql.Config{DSN: "/shop", SafeMode: true}).Key(); key.Server() != "/tmp/mysql.sock" || key.User != me {
 		t.Errorf("the key is %v", key)
 	}
+	implied, named := r.source(mysql.Config{DSN: "/shop", SafeMode: true}), r.source(mysql.Config{DSN: "unix(/tmp/mysql.sock)/shop", SafeMode: true})
+	if implied.Key().Digest() != named.Key().Digest() {
+		t.Error("two spellings of the default socket are two keys")
+	}
 }
 
 func TestBadConfigNamesTheCause(t *testing.T) {
@@ -202,6 +206,10 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 		{mysql.Config{DSN: socket, Driver: []gomysql.Option{nil}}, "nil option"},
 		{mysql.Config{DSN: socket, Driver: []gomysql.Option{gomysql.OIDCToken("")}}, "token"},
 		{mysql.Config{DSN: socket + "?interpolateParams=true", Driver: []gomysql.Option{gomysql.Charset("gbk", "")}}, "unsafe"},
+		{mysql.Config{DSN: socket + "?ssl-ca=" + url.QueryEscape(testcert.NewCA(t).File), TLS: new(tls.Config)}, "one or the other"},
+		{mysql.Config{DSN: "app:" + password + "@" + socket, Driver: []gomysql.Option{func(c *gomysql.Config) error {
+			return errors.New("careless about " + c.FormatDSN())
+		}}}, "careless"},
 		{mysql.Config{SafeMode: true, DSN: "app@" + socket}, "no user"},
 		{mysql.Config{SafeMode: true, DSN: ":" + password + "@" + socket}, "no user"},
 		{mysql.Config{SafeMode: true, DSN: socket, User: "app"}, "no user"},
@@ -245,4 +253,19 @@ func TestNoSecretShows(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestHooksErrorShowsNoRotatedPassword(t *testing.T) {
+	r := newRig(t)
+	err := r.open(mysql.Config{
+		DSN:         r.srv.DSN(r.user, "", ""),
+		Credentials: func(context.Context) (string, string, error) { return "", password, nil },
+		Driver: []gomysql.Option{gomysql.BeforeConnect(func(_ context.Context, c *gomysql.Config) error {
+			return fmt.Errorf("%s: %w", c.FormatDSN(), os.ErrInvalid)
+		})},
+	}).Ping()
+	if r.is(err, os.ErrInvalid); strings.Contains(fmt.Sprint(err), password) {
+		t.Errorf("the error shows it: %v", err)
+	}
+	r.awaitLog("a dial failed") // The rig looks through the log.
 }

@@ -314,3 +314,18 @@ func (s countedSocket) Close() error {
 	defer s.closed()
 	return s.Conn.Close()
 }
+
+// tapping returns a dialer whose sockets send what tap makes of each write.
+func tapping(tap func(socket net.Conn, sent []byte) []byte) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return tappedSocket{conn, tap}, err
+	}
+}
+
+type tappedSocket struct {
+	net.Conn
+	tap func(net.Conn, []byte) []byte
+}
+
+func (s tappedSocket) Write(p []byte) (int, error) { return s.Conn.Write(s.tap(s.Conn, p)) }

@@ -25,6 +25,7 @@ type session struct {
 	connector *connector
 	conn      driverConn
 	socket    net.Conn // may be nil
+	kill      func()   // ends the thread once, and returns when that is over
 
 	// Settled by the dial.
 	hasDatabase, readTimeout, rejectReadOnly bool
@@ -143,7 +144,7 @@ func (s *session) Close() error {
 	err := s.conn.Close()
 	stuck.Stop()
 	if s.abandoned.Load() {
-		s.connector.kill(s.thread)
+		s.kill()
 	}
 	if s.hungUp.Load() {
 		return nil

@@ -1,8 +1,10 @@
 package mysql_test
 
 import (
+	"bytes"
 	"database/sql"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 
@@ -267,6 +269,16 @@ func TestTransactionsThatNoStatementShowsAreNotInherited(t *testing.T) {
 		r.want(conn, "SELECT CONNECTION_ID()", id)
 		r.awaitLog("uncommitted is rolled back")
 	}
+}
+
+func TestTransactionIsNotInheritedOnAServerThatLacksAFunction(t *testing.T) {
+	r := newRig(t)
+	db := r.open(mysql.Config{DSN: r.dsn("autocommit=0"), Pool: one, Dial: tapping(func(_ net.Conn, sent []byte) []byte {
+		return bytes.ReplaceAll(sent, []byte("UUID_SHORT"), []byte("NO_SUCH_FN"))
+	})})
+	r.exec(db, "INSERT INTO t VALUES (1, 'pending')")
+	r.want(db, "SELECT COUNT(*) FROM t", "0")
+	r.awaitLog("would not describe itself")
 }
 
 func TestDroppingTheDatabaseIsNotInherited(t *testing.T) {

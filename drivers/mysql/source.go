@@ -23,7 +23,11 @@ type Source struct {
 
 // New checks cfg and returns its Source. It dials nothing.
 func New(cfg Config) (*Source, error) {
-	dsn, err := mysqldsn.Parse(cfg.DSN)
+	parse := mysqldsn.Parse
+	if cfg.SafeMode {
+		parse = mysqldsn.ParseLocal
+	}
+	dsn, err := parse(cfg.DSN)
 	if err != nil {
 		return nil, err
 	}

@@ -240,6 +240,20 @@ func TestPreparedStatementsInheritNoTypes(t *testing.T) {
 	r.want(r.connect(src), "SELECT v FROM t WHERE id = 3", "01")
 }
 
+func TestStatementThatHadMixedTypesIsNotInherited(t *testing.T) {
+	r := newRig(t)
+	db := r.open(mysql.Config{Pool: one})
+	const insert = "INSERT INTO t VALUES (?, ?)"
+	next := must(db.Prepare(insert))(t)
+	conn := must(db.Conn(background))(t)
+	mixed := must(conn.PrepareContext(background, insert))(t)
+	must(mixed.Exec(1, "a"))(t)
+	must(mixed.Exec(2, 7))(t)
+	r.ok(conn.Close())
+	must(next.Exec(3, "01"))(t)
+	r.want(db, "SELECT v FROM t WHERE id = 3", "01")
+}
+
 func TestPreparedStatementsKeepTheirSchema(t *testing.T) {
 	r := newRig(t)
 	other := r.newAccount()
@@ -253,6 +267,9 @@ func TestPreparedStatementsKeepTheirSchema(t *testing.T) {
 	must(before.Exec("before"))(t)
 	must(after.Exec("after"))(t)
 	r.want(conn, "SELECT GROUP_CONCAT(v) FROM "+r.user+".t", "before")
+	r.exec(conn, "DELETE FROM "+r.user+".t")
+	must(before.Exec(7))(t) // also when the type of an argument changes
+	r.want(conn, "SELECT GROUP_CONCAT(v) FROM "+r.user+".t", "7")
 	r.want(conn, "SELECT GROUP_CONCAT(v) FROM t", "after")
 }
 

@@ -22,6 +22,9 @@ const serverRun = "CAST(CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24, R
 const inspection = "SELECT CONNECTION_ID(), " + serverRun +
 	", @@max_connections, @@wait_timeout, @@autocommit = 0 OR @@completion_type <> 'NO_CHAIN' LIMIT 1"
 
+// leastInspection asks only what keeps a transaction from reaching the next borrower.
+const leastInspection = "SELECT 0, '', 0, 0, @@autocommit = 0 LIMIT 1"
+
 // killTimeout bounds how long a slot is held for a server that cannot be reached.
 const killTimeout = 3 * time.Second
 
@@ -34,7 +37,19 @@ type thread struct {
 
 // inspect asks a new connection about its thread, its server and its session.
 func (s *session) inspect(ctx context.Context) error {
-	rows, err := s.conn.QueryContext(ctx, inspection, nil)
+	refusal, err := s.ask(ctx, inspection)
+	if refusal != nil {
+		// A proxy or a look-alike may lack a function, and an account whose password has
+		// expired may only change it. Both work with the plain driver.
+		s.connector.log.Warn("pconn: the server would not describe itself, so cancelled statements cannot be killed", "pool", s.connector.name, "error", refusal.Error())
+		_, err = s.ask(ctx, leastInspection)
+	}
+	return err
+}
+
+// ask runs an inspection. A refusal is the server's, and leaves the connection usable.
+func (s *session) ask(ctx context.Context, query string) (refusal, err error) {
+	rows, err := s.conn.QueryContext(ctx, query, nil)
 	if err == nil {
 		row := make([]driver.Value, len(rows.Columns()))
 		if err = rows.Next(row); err == nil {
@@ -45,15 +60,12 @@ func (s *session) inspect(ctx context.Context) error {
 		err = cmp.Or(err, rows.Close())
 	}
 	if !s.conn.IsValid() {
-		return cmp.Or(err, ctx.Err(), gomysql.ErrInvalidConn)
+		return nil, cmp.Or(err, ctx.Err(), gomysql.ErrInvalidConn)
 	}
 	if errorNumber(err) != 0 {
-		// A proxy or a look-alike may lack a function, and an account whose password has
-		// expired may only change it. Both work with the plain driver.
-		s.connector.log.Warn("pconn: the server would not describe itself, so cancelled statements cannot be killed", "pool", s.connector.name, "error", err.Error())
-		return nil
+		return err, nil
 	}
-	return err
+	return nil, err
 }
 
 func text(v driver.Value) string {

@@ -56,6 +56,6 @@ func (s session) Return(clean bool) bool {
 func (s session) Close() error { return s.conn.Close() }
 
 func (session) Sending(sqlscan.Effect, bool) {}
-func (session) Failed(error) bool            { return false }
+func (session) Failed(error, bool) bool      { return false }
 func (session) StatementsFull(error) bool    { return false }
 func (session) Interrupt()                   {}

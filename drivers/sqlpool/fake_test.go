@@ -40,6 +40,9 @@ func (d *fakeDB) record(event string) error {
 	defer d.mu.Unlock()
 	d.events = append(d.events, event)
 	defer delete(d.fail, event)
+	if errors.Is(d.fail[event], errPanic) {
+		panic(errPanic)
+	}
 	return d.fail[event]
 }
 

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 
 	"github.com/pconn/pconn/internal/sqlconn"
@@ -14,7 +15,8 @@ import (
 )
 
 // Config describes a Source. It prints, logs and marshals as its key, since a
-// Connector holds the password.
+// Connector holds the password. Only as an unexported field of another struct does
+// fmt look inside.
 type Config struct {
 	// Key says who may share connections, and needs at least a Driver. Sources with
 	// equal keys and settings use the Connector and ResetSession of whichever came
@@ -34,14 +36,17 @@ type Config struct {
 	ResetSession func(ctx context.Context, conn driver.Conn) error
 }
 
-// Format implements fmt.Formatter.
-func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "sqlpool.Config{%v}", c.Key) }
+// String describes the Config without its secrets.
+func (c Config) String() string { return c.Key.String() }
 
-// LogValue implements slog.LogValuer.
-func (c Config) LogValue() slog.Value { return slog.StringValue(c.Key.String()) }
+// Format writes [Config.String], whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, c.String()) }
 
-// MarshalText implements encoding.TextMarshaler, which JSON uses too.
-func (c Config) MarshalText() ([]byte, error) { return []byte(c.Key.String()), nil }
+// MarshalText returns [Config.String].
+func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// LogValue returns [Config.String].
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
 // Source is a key's way to its pool. It holds no connection, needs no closing and
 // is safe for concurrent use.

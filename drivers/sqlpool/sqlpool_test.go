@@ -8,9 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
+	"weak"
 
 	"github.com/pconn/pconn/drivers/sqlpool"
 	"github.com/pconn/pconn/internal/borrow"
@@ -22,6 +25,7 @@ var (
 	background = context.Background()
 	key        = keyhash.Key{Driver: "fake", Hosts: []string{"h:1"}}
 	errFake    = errors.New("the fake's own failure")
+	errPanic   = errors.New("the fake panics with this")
 )
 
 type rig struct {
@@ -237,6 +241,56 @@ func TestRawReachesTheDriversConnection(t *testing.T) {
 		defer plain.Close()
 		if sqlpool.Raw(background, must(plain.Conn(background)), use) == nil {
 			r.Error("a foreign sql.Conn was accepted")
+		}
+	})
+}
+
+type panicker struct{}
+
+func (panicker) Value() (driver.Value, error) { panic(errFake) }
+
+func TestPanicLosesNoSlot(t *testing.T) {
+	for name, f := range map[string]func(*rig){
+		"query":     func(r *rig) { _, _ = r.db.Query("a?", panicker{}) },
+		"statement": func(r *rig) { _, _ = must(r.db.Prepare("a?")).Exec(panicker{}) },
+		"resume": func(r *rig) {
+			must(r.db.Exec("a"))
+			r.fake.fail = map[string]error{"resume": errPanic}
+			_, _ = r.db.Exec("a")
+		},
+	} {
+		run(t, &fakeDB{modern: true}, nil, func(r *rig) {
+			func() {
+				defer func() {
+					if recover() == nil {
+						r.Errorf("%s: the panic did not reach the caller", name)
+					}
+				}()
+				f(r)
+			}()
+			if err := errOf(r.db.Exec("b")); err != nil {
+				r.Errorf("%s: %v", name, err)
+			}
+		})
+	}
+}
+
+func TestIdleDBKeepsNoClosedConnectionInMemory(t *testing.T) {
+	run(t, new(fakeDB), nil, func(r *rig) {
+		var seen weak.Pointer[oldConn]
+		conn := must(r.db.Conn(background))
+		err := sqlpool.Raw(background, conn, func(c driver.Conn) error {
+			seen = weak.Make(c.(*oldConn))
+			return nil
+		})
+		r.src.Reset()
+		if err := errors.Join(err, conn.Close()); err != nil {
+			r.Fatal(err)
+		}
+		r.expect("close")
+		time.Sleep(time.Minute) // A stopped timer holds its function until it is due.
+		if runtime.GC(); seen.Value() != nil {
+			r.Error("it is still reachable")
 		}
 	})
 }

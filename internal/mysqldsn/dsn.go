@@ -29,8 +29,6 @@ type DSN struct {
 	PersistID string
 	// MaxOpen is the option connection_limit, or 0.
 	MaxOpen int
-	// HasUser, HasPassword and HasAddr tell whether the string gave them.
-	HasUser, HasPassword, HasAddr bool
 	// Options encodes all that shapes a connection, the network included, except
 	// for a TCP address, user, password and database.
 	Options keyhash.Secret
@@ -42,7 +40,12 @@ type DSN struct {
 
 // Parse reads a connection string. It reads the TLS files that the string names,
 // so that a wrong path shows early, and touches no network.
-func Parse(s string) (*DSN, error) {
+func Parse(s string) (*DSN, error) { return parse(s, "tcp") }
+
+// ParseLocal is Parse, but takes a string that has no address for the default socket.
+func ParseLocal(s string) (*DSN, error) { return parse(s, "unix") }
+
+func parse(s, defaultNetwork string) (*DSN, error) {
 	s, err := connstr.Clean(s)
 	if err != nil {
 		return nil, err
@@ -56,13 +59,13 @@ func Parse(s string) (*DSN, error) {
 		return nil, err
 	}
 	d := &DSN{
-		PersistID:   o.persistID,
-		MaxOpen:     o.maxOpen,
-		HasUser:     p.user != "",
-		HasPassword: p.password != "",
-		HasAddr:     p.addr != "",
-		tlsFiles:    o.tls.files,
-		tlsMode:     o.tls.mode,
+		PersistID: o.persistID,
+		MaxOpen:   o.maxOpen,
+		tlsFiles:  o.tls.files,
+		tlsMode:   o.tls.mode,
+	}
+	if p.network == "" && p.addr == "" {
+		p.network = defaultNetwork
 	}
 	if err := p.settleAddress(); err != nil {
 		return nil, err

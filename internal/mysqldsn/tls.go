@@ -173,6 +173,9 @@ func baseTLS(cfg *mysql.Config) *tls.Config {
 	return cfg.TLS
 }
 
+// HasTLSFiles reports whether the string names an authority or a client certificate.
+func (d *DSN) HasTLSFiles() bool { return d.tlsFiles != tlsFiles{} }
+
 // TLS returns a new configuration for one dial, or nil if the string asks for
 // plaintext. It reads the string's files again, so renewed certificates take effect.
 func (d *DSN) TLS() (*tls.Config, error) {

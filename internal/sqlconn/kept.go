@@ -19,12 +19,13 @@ const maxKept = 64
 // they belong together. So between leases, equal text means the same statement.
 // Within one it does not: the session may have changed from one prepare to the next.
 type kept struct {
-	inner  driver.Stmt
-	query  string
-	user   *atomic.Bool   // stmt.closed of its last user
-	lease  uint64         // in which it was last used
-	types  []reflect.Type // of its arguments so far; nil where all were NULL
-	failed bool           // the server may want it prepared anew, as with MySQL's 1615
+	inner driver.Stmt
+	query string
+	user  *atomic.Bool   // stmt.closed of its last user
+	born  uint64         // the lease in which it was prepared
+	lease uint64         // in which it was last used
+	types []reflect.Type // of its arguments so far; nil where all were NULL
+	stale bool           // not for later leases: it has had mixed types, or failed, as with MySQL's 1615
 }
 
 // accepts records the types of args, and reports whether they are those of every
@@ -67,7 +68,7 @@ func (r *Real) prepare(ctx context.Context, s *stmt) (*kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &kept{inner: inner, query: s.query, user: s.closed, lease: r.leases}
+	k := &kept{inner: inner, query: s.query, user: s.closed, born: r.leases, lease: r.leases}
 	r.kept = append(r.kept, k)
 	return k, nil
 }
@@ -81,7 +82,7 @@ func prepareOn(ctx context.Context, conn driver.Conn, query string) (driver.Stmt
 
 // trim leaves what an idle connection may keep.
 func (r *Real) trim() {
-	r.shed(func(k *kept) bool { return k.failed || k.user.Load() })
+	r.shed(func(k *kept) bool { return k.stale || k.user.Load() })
 	if excess := len(r.kept) - maxKept; excess > 0 {
 		oldest := slices.Clone(r.kept[:excess])
 		r.shed(func(k *kept) bool { return slices.Contains(oldest, k) })

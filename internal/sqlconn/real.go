@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pconn/pconn/internal/sqlscan"
@@ -25,7 +26,7 @@ type Session interface {
 	Sending(effect sqlscan.Effect, inTx bool)
 	// Failed is told each error that a borrower gets. It reports whether the key's
 	// connections have become useless, though they answer pings.
-	Failed(err error) (resetPool bool)
+	Failed(err error, rowsOpen bool) (resetPool bool)
 	// StatementsFull reports whether err says that the server can prepare no more.
 	StatementsFull(err error) bool
 	// Return ends a lease that has no open rows, and reports whether the connection
@@ -41,17 +42,19 @@ type Session interface {
 type Real struct {
 	conn    driver.Conn
 	session Session
+	calls   atomic.Uint64 // the number of the one bounded call that may be interrupted
 
 	// mu is held for each call into the driver, since a lease can be revoked, and
 	// the connection closed, while its borrower still uses it.
-	mu     sync.Mutex
-	kept   []*kept // prepared statements, least recently used first
-	leases uint64  // how many have begun
-	rows   int     // open result sets
-	inTx   bool
-	pinged bool // by the pool, since the last lease began
-	broken bool // in a state that the next borrower must not meet
-	closed bool
+	mu       sync.Mutex
+	kept     []*kept // prepared statements, least recently used first
+	leases   uint64  // how many have begun
+	rows     int     // open result sets
+	spareRow []byte  // for the next of them
+	inTx     bool
+	pinged   bool // by the pool, since the last lease began
+	broken   bool // in a state that the next borrower must not meet
+	closed   bool
 }
 
 // NewReal wraps a connection that was just dialed.
@@ -110,18 +113,21 @@ func (r *Real) Reset(ctx context.Context, hook func(context.Context, driver.Conn
 	return hook(ctx, r.conn)
 }
 
-// resume begins a lease.
-func (r *Real) resume(ctx context.Context) (pinged bool, err error) {
+// resume begins a lease, or else discards it.
+func (r *Real) resume(ctx context.Context, lease pool.Lease[*Real]) (pinged, resumed bool) {
+	defer func() { // The slot comes back even if the driver panics.
+		if !resumed {
+			lease.Discard()
+		}
+	}()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
-		return false, pool.ErrShutdown
+		return false, false
 	}
 	pinged, r.pinged = r.pinged, false
-	if r.leases++; r.leases == 1 {
-		return pinged, nil
-	}
-	return pinged, r.session.Resume(ctx, pinged)
+	r.leases++
+	return pinged, r.leases == 1 || r.session.Resume(ctx, pinged) == nil
 }
 
 // finish ends a lease, and reports whether the connection may be lent again. The
@@ -174,19 +180,17 @@ func (r *Real) bounded(ctx context.Context, call func() error) error {
 	if ctx.Done() == nil {
 		return call()
 	}
-	returned, interrupted := make(chan struct{}), make(chan bool, 1)
+	number := r.calls.Add(1)
 	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-returned:
-			interrupted <- false
-		case <-time.After(Grace):
-			r.session.Interrupt()
-			interrupted <- true
-		}
+		time.AfterFunc(Grace, func() {
+			if r.calls.CompareAndSwap(number, number+1) {
+				r.session.Interrupt()
+			}
+		})
 	})
 	err := call()
-	close(returned)
-	if stop() || !<-interrupted {
+	stop()
+	if r.calls.CompareAndSwap(number, number+1) {
 		return err
 	}
 	r.broken = true

@@ -7,6 +7,9 @@ import (
 	"reflect"
 )
 
+// maxSpareRow bounds the buffer that a connection keeps for its next rows, in bytes.
+const maxSpareRow = 4 << 10
+
 // rows wraps the driver's, because a lease that is revoked must know whether any are
 // open, and they must not read from the connection afterwards. Where the driver
 // lacks an optional interface, it answers as database/sql would.
@@ -20,7 +23,9 @@ type rows struct {
 
 func (v *virtual) openRows(ctx context.Context, r *Real, inner driver.Rows) *rows {
 	r.rows++
-	return &rows{v: v, ctx: ctx, inner: inner}
+	rs := &rows{v: v, ctx: ctx, inner: inner, row: r.spareRow}
+	r.spareRow = nil
+	return rs
 }
 
 func (rs *rows) Next(dest []driver.Value) error {
@@ -55,6 +60,9 @@ func (rs *rows) Close() error {
 	// Rows whose lease was revoked went with their connection, which is no failure.
 	_ = rs.v.use(func(r *Real) error {
 		r.rows--
+		if cap(rs.row) <= maxSpareRow {
+			r.spareRow = rs.row
+		}
 		// Closing reads what is left, with no context to stop it.
 		err = r.bounded(rs.ctx, rs.inner.Close)
 		return err

@@ -64,11 +64,10 @@ func (s *Source) acquire(ctx context.Context) (lease pool.Lease[*Real], r *Real,
 		if r = lease.Conn(); r == nil {
 			return lease, nil, false, pool.ErrShutdown
 		}
-		if pinged, err = r.resume(ctx); err == nil {
+		// This ends: a connection is discarded each time, and a new one always resumes.
+		if pinged, resumed := r.resume(ctx, lease); resumed {
 			return lease, r, pinged, nil
 		}
-		// This ends: a connection is discarded each time, and a new one always resumes.
-		lease.Discard()
 		if err := ctx.Err(); err != nil {
 			return lease, nil, false, err
 		}

@@ -103,7 +103,12 @@ func (s *stmt) run(ctx context.Context, args []driver.NamedValue, send func(*Rea
 		if args, err = convert(r.conn, k.inner, args); err != nil {
 			return err
 		}
-		if !k.accepts(args) {
+		switch {
+		case k.accepts(args):
+		case k.born == r.leases:
+			// Prepared anew, it could change its meaning, as after USE.
+			k.stale = true
+		default:
 			r.shed(func(other *kept) bool { return other == k })
 			if k, err = r.prepare(ctx, s); err != nil {
 				return err
@@ -112,7 +117,7 @@ func (s *stmt) run(ctx context.Context, args []driver.NamedValue, send func(*Rea
 		}
 		r.sending(s.effect)
 		err = send(r, k.inner, args)
-		k.failed = k.failed || err != nil
+		k.stale = k.stale || err != nil
 		return err
 	})
 }

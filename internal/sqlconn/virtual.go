@@ -73,8 +73,8 @@ func (v *virtual) borrow(ctx context.Context) (pinged bool, err error) {
 // giveBackLocked ends the turn. The lock stays held, so that whoever comes second
 // also returns only once the lease is over.
 func (v *virtual) giveBackLocked(keep bool) {
-	r, entry := v.real, v.entry
-	v.real, v.entry = nil, nil
+	lease, r, entry := v.lease, v.real, v.entry
+	v.lease, v.real, v.entry = pool.Lease[*Real]{}, nil, nil
 	v.turn++
 	v.revoked = v.revoked || v.pinned
 	defer entry.Done()
@@ -84,9 +84,9 @@ func (v *virtual) giveBackLocked(keep bool) {
 	reusable := false
 	defer func() { // The slot comes back even if the driver panics.
 		if reusable {
-			v.lease.Release()
+			lease.Release()
 		} else {
-			v.lease.Discard()
+			lease.Discard()
 		}
 	}()
 	reusable = r.finish(keep)
@@ -103,13 +103,20 @@ func (v *virtual) use(f func(*Real) error) error {
 	// With v.mu held the lease cannot end, so this never waits for the next borrower.
 	r.mu.Lock()
 	v.mu.Unlock()
-	defer r.mu.Unlock()
 	if r.closed {
+		r.mu.Unlock()
 		return pool.ErrShutdown
 	}
 
+	// After a panic, as in a driver.Valuer, database/sql may never take v back.
 	returned := false
-	defer func() { r.broken = r.broken || !returned }()
+	defer func() {
+		r.broken = r.broken || !returned
+		r.mu.Unlock()
+		if !returned {
+			v.revoke(false)
+		}
+	}()
 	err := f(r)
 	returned = true
 
@@ -117,7 +124,7 @@ func (v *virtual) use(f func(*Real) error) error {
 		return err
 	}
 	r.broken = r.broken || errors.Is(err, driver.ErrBadConn)
-	if r.session.Failed(err) {
+	if r.session.Failed(err, r.rows > 0) {
 		v.source.Pool.Reset()
 	}
 	return err
