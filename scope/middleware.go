@@ -12,7 +12,14 @@ func Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A scope without options or tasks has only its function's error.
 		_ = Run(r.Context(), func(ctx context.Context, _ *Scope) error {
-			next.ServeHTTP(w, r.WithContext(ctx))
+			scoped := r.WithContext(ctx)
+			defer func() {
+				// The server removes an upload's temporary files only from its own Request.
+				if form := scoped.MultipartForm; form != nil && form != r.MultipartForm {
+					_ = form.RemoveAll()
+				}
+			}()
+			next.ServeHTTP(w, scoped)
 			return nil
 		})
 	})

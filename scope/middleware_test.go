@@ -1,0 +1,44 @@
+package scope_test
+
+import (
+	"bytes"
+	"mime/multipart"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"testing"
+
+	"github.com/pconn/pconn/scope"
+)
+
+func TestMiddlewareLeavesNoFileOfAnUpload(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	t.Setenv("TMP", dir)
+	wantFiles := func(when string, want int) {
+		if files, err := os.ReadDir(dir); err != nil || len(files) != want {
+			t.Errorf("%s: %d temporary files, want %d (%v)", when, len(files), want, err)
+		}
+	}
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body)
+	file, _ := form.CreateFormFile("upload", "photo")
+	_, _ = file.Write(make([]byte, 1024))
+	_ = form.Close()
+
+	server := httptest.NewServer(scope.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if err := r.ParseMultipartForm(1); err != nil {
+			t.Error(err)
+		}
+		wantFiles("in the handler", 1)
+	})))
+	resp, err := server.Client().Post(server.URL, form.FormDataContentType(), &body)
+	if err == nil {
+		err = resp.Body.Close()
+	}
+	server.Close()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantFiles("afterwards", 0)
+}
