@@ -81,6 +81,12 @@ func (u *URI) setOptions(query string) error {
 			delete(u.options, name)
 		}
 	}
+	for _, name := range []string{"appname", "authmechanism", "readconcernlevel", "readpreference", "replicaset", "w"} {
+		// Empty, they mean nothing, except that an empty replicaSet overrides a TXT record's.
+		if u.option(name) == "" && (name != "replicaset" || !u.SRV) {
+			delete(u.options, name)
+		}
+	}
 	if u.option("readpreference") == "primary" && u.options["readpreferencetags"] == nil && u.options["maxstalenessseconds"] == nil {
 		delete(u.options, "readpreference")
 	}

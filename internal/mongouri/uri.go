@@ -53,7 +53,7 @@ var (
 		"password and options, or use Config.User and Config.Password")
 
 	foreignScheme = regexp.MustCompile(`^[^@?]*://|^(?i:mongodb(\+srv)?)(:/|:?//)`)
-	placeholder   = regexp.MustCompile(`^<(?i:[a-z_ -]*(pass|pwd|user)[a-z_ -]*)>$`)
+	placeholder   = regexp.MustCompile(`^<(?i:[a-z_ -]*(pass|pwd|user|secret|key)[a-z_ -]*)>$`)
 	beforeOption  = regexp.MustCompile(`^([^?]*)\?\w+=`)
 )
 
@@ -64,6 +64,7 @@ func Parse(s string, login Login) (*URI, error) {
 		return nil, err
 	}
 	u := &URI{options: map[string][]keyhash.Secret{}}
+	hasScheme := strings.Contains(s, "://")
 	if s, err = u.cutScheme(s); err != nil {
 		return nil, err
 	}
@@ -77,8 +78,14 @@ func Parse(s string, login Login) (*URI, error) {
 	if err := u.setDatabase(path); err != nil {
 		return nil, err
 	}
+	if !hasScheme && strings.ContainsAny(u.Database, ".:,") { // The tools' --host rs0/a:27017,b:27017.
+		return nil, errors.New("pconn: the database name reads like hosts; write mongodb://host1,host2/database?replicaSet=name")
+	}
 	if err := u.setOptions(query); err != nil {
 		return nil, err
+	}
+	if u.User != "" && !isDatabaseName(u.option("authsource")) {
+		return nil, errors.New("pconn: authSource has a slash, quote, space or line break; give it only a database's name")
 	}
 	// The driver's messages about combinations of options are fixed texts.
 	if _, err := connstring.ParseAndValidate(u.Standard()); err != nil {
@@ -158,10 +165,14 @@ func (u *URI) setDatabase(path string) (err error) {
 		return errors.New("pconn: the database name holds an option; put '?' before the first option and '&' between the others")
 	}
 	u.Database, err = url.QueryUnescape(strings.TrimSuffix(strings.TrimPrefix(path, "/"), "/"))
-	if err != nil || strings.ContainsAny(u.Database, `/\" `) || strings.ContainsFunc(u.Database, unicode.IsControl) {
+	if err != nil || !isDatabaseName(u.Database) {
 		return errors.New("pconn: the database name has a slash, quote, space, line break or bare '%'; write host:27017/database?option=value")
 	}
 	return nil
+}
+
+func isDatabaseName(s string) bool {
+	return !strings.ContainsAny(s, `/\" `) && !strings.ContainsFunc(s, unicode.IsControl)
 }
 
 // Standard returns the string for the driver. With SRV, the name stands in for
@@ -210,6 +221,17 @@ func (u *URI) Identity() string {
 		query.Set("path", u.Database)
 	}
 	return query.Encode()
+}
+
+// TLSOptions returns the part of [URI.Identity] that is about TLS.
+func (u *URI) TLSOptions() keyhash.Secret {
+	query := url.Values{}
+	for name, values := range u.options {
+		if strings.HasPrefix(name, "tls") {
+			query[name] = reveal(values)
+		}
+	}
+	return keyhash.NewSecret(query.Encode())
 }
 
 // CustomizesTLS reports whether the string says more about TLS than on or off.

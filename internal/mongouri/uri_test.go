@@ -51,6 +51,7 @@ var spellings = [][]string{
 		"mongodb://%61pp:hunter%32@db.example/sh%6Fp", m + "?authSource=shop", m + "?tls=false", m + "?ssl=0&tlsInsecure=false",
 		m + "?retryWrites=true&directConnection=false&readPreference=primary&authMechanism=DEFAULT",
 		m + "?maxPoolSize=50&minPoolSize=5&maxIdleTimeMS=60000", m + "?3t.uriVersion=3&socketTimeoutMS=5",
+		m + "?replicaSet=&appName=&w=&readPreference=&readConcernLevel=&authMechanism=",
 	},
 	{m + "?authSource=admin"},
 	{m + "?persist=x", m + "?PERSIST=%78"},
@@ -180,6 +181,7 @@ var refused = map[string][]string{
 	"placeholder": {
 		"mongodb://app:<password>@db.example", "mongodb+srv://app:<db_password>@db.example", "mongodb://<username>:hunter2@db.example",
 		"mongodb://app:<YOUR_PASSWORD>@db.example", "mongodb://app:hunter2@${DB_HOST}/shop", "${SOCKETS}%2Fm.sock",
+		"mongodb+srv://<AWS access key>:<AWS secret key>@db.example/?authMechanism=MONGODB-AWS",
 	},
 	"user is empty":        {"mongodb://:hunter2@db.example", "mongodb://@db.example"},
 	"port is not a number": {"app:hunter2/shop", "mongodb://app:hunter2", "db.example:99999", "db.example:0"},
@@ -188,6 +190,8 @@ var refused = map[string][]string{
 	"must end in .sock":    {"mongodb://%2Ftmp%2Fmongod"},
 	"holds an option":      {m + "&authSource=admin", m + ";tls=true", m + "#tls=true", "mongodb://db.example/tls=true"},
 	"database name has":    {"mongodb://mongodb://db.example", m + "/orders", m + "%zz", m + "\nhunter2", m + `"`},
+	"reads like hosts":     {"rs0/a.example:27017,b.example:27017", "rs0/a:1", "rs0/a,b"},
+	"authSource has":       {m + `?authSource=admin\&w=1`, m + "?authSource=admin # hunter2", m + "?authSource=admin/shop", m + "?authSource=admin\n&w=1"},
 	"stray separator": {
 		m + "?replicaSet=rs0?tls=true", m + "?replicaSet=rs0?w=1", m + "??tls=true", m + "?w=1,tls=true", m + "?w=1 ssl=true",
 		m + "?w=1%26tls=true", m + "?appName=a#tlsCAFile=ca.pem", m + "?unknown=1?tls=true", m + "?w=1\ntls=true",
