@@ -42,7 +42,7 @@ type client struct {
 	sockets  *sockets
 	members  members
 	sessions sessions
-	silent   atomic.Bool // Its last ping failed.
+	silent   atomic.Bool // Its dial or its last ping failed.
 }
 
 // open connects c and logs in. It gives up as soon as every member is found down, or
@@ -68,6 +68,7 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 		}
 		return err
 	})
+	c.members.route = route{r.driver, r.uri.TLSOptions()}
 	o.Dialer = dialFunc(func(ctx context.Context, network, address string) (net.Conn, error) {
 		if err := c.members.mayDial(address); err != nil {
 			return nil, err
@@ -89,9 +90,6 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 	_, err = c.run(ctx, pingCommand)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		err = context.Cause(ctx)
-	}
-	if err != nil {
-		c.silent.Store(true)
 	}
 	return err
 }
@@ -122,9 +120,15 @@ func (c *client) leftWork() bool {
 	return c.admin.Client().NumberSessionsInProgress() > 0 || c.sessions.unfinished()
 }
 
-// gone tells whether the client is closed, by pconn or by a borrower.
+// wrongUser tells whether the client is logged in otherwise than a new one would be.
+func (c *client) wrongUser() bool {
+	return c.sessions.loggedOut.Load() || c.login.outdated.Load()
+}
+
+// gone tells whether the client can never work again: pconn or a borrower has closed it,
+// or the driver has struck out its last member, which it does for good.
 func (c *client) gone() bool {
-	return c.members.disconnected.Load() || c.sockets.closed.Err() != nil
+	return c.members.disconnected.Load() || c.sockets.closed.Err() != nil || c.members.count() == 0
 }
 
 // close returns once the sockets are closed and the driver's goroutines have ended.
@@ -165,6 +169,7 @@ func (c *client) killSessions(ctx context.Context, r *recipe) error {
 		return nil
 	})
 	if err != nil {
+		heir.silent.Store(true)
 		return err
 	}
 	// Unlike run, this waits for the primary, where the transactions are.

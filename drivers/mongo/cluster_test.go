@@ -97,7 +97,57 @@ func TestReplicaSet(t *testing.T) {
 		}
 	})
 
+	t.Run("a member joins", func(t *testing.T) { testNewMember(t, set) })
 	t.Run("failover", func(t *testing.T) { testFailover(t, set) })
+}
+
+// testNewMember adds a third member under clients whose budget has room for it, and
+// under others whose budget has none.
+func testNewMember(t *testing.T, set *testserver.ReplicaSet) {
+	roomy, tight := newSetTenant(t, set), newSetTenant(t, set)
+	primary, admin := roomy.srv, roomy.srv.Admin.Database("admin")
+	reply, err := run(t.Context(), admin, "replSetGetConfig", 1)
+	must(t, err)
+	var all []bson.M
+	must(t, reply.Lookup("config", "members").Unmarshal(&all))
+	version := reply.Lookup("config", "version").AsInt64()
+	reconfigure := func(members []bson.M) {
+		version++
+		config := bson.M{"_id": set.Name, "version": version, "members": members, "settings": reply.Lookup("config", "settings")}
+		must(t, testserver.Poll(t.Context(), func(ctx context.Context) error {
+			_, err := run(ctx, admin, "replSetReconfig", config)
+			return err
+		}))
+	}
+	newcomer := slices.IndexFunc(set.Members, func(m *testserver.Mongo) bool { return m != primary })
+	reconfigure(slices.Delete(slices.Clone(all), newcomer, newcomer+1))
+
+	const perMember = 2 + 4 // An exclusive client and a shared one.
+	var counter socketCounter
+	tight.Dial = counter.dial
+	must(t, tight.reg.SetMaxConnsPerServer(2*perMember))
+	var held []handle
+	var src *mongo.Source
+	for _, tn := range []*tenant{roomy, tight} {
+		tn.URI, tn.Pool.MaxOpen = primary.URI(tn.name, password, tn.name)+"?heartbeatFrequencyMS=500", 2
+		src = tn.source(t)
+		held = append(held, connect(t, src), share(t, src))
+		equal(t, "weight with two members", tn.reg.Info().Sockets, 2*perMember)
+	}
+	reconfigure(all)
+	testserver.Eventually(t, "the clients have grown", func() bool { return roomy.reg.Info().Sockets == 3*perMember })
+	testserver.Eventually(t, "the clients without room watch the newcomer", func() bool { return counter.peak() >= 4+7 })
+	for _, h := range held {
+		must(t, errors.Join(write(t.Context(), h.Database()), h.Close()))
+	}
+	must(t, request(t.Context(), shared, src))
+	equal(t, "weight of a shared client alone", tight.reg.Info().Sockets, 3*4)
+	equal(t, "within the budget", counter.peak() <= 2*perMember, true)
+	testserver.Eventually(t, "the newcomer is a secondary", func() bool {
+		hello, _ := run(t.Context(), set.Members[newcomer].Admin.Database("admin"), "hello", 1)
+		secondary, _ := hello.Lookup("secondary").BooleanOK()
+		return secondary
+	})
 }
 
 // testFailover steps the primary down and then kills the next, under load.

@@ -6,13 +6,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/pconn/pconn/internal/mongouri"
+	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -36,8 +36,9 @@ type Config struct {
 	// and persist stand in for a zero MaxOpen, MinIdle, IdleTimeout and PersistID.
 	Pool pool.Options
 
-	// Credentials is called for each socket that logs in, with SCRAM or PLAIN, and
-	// replaces User and Password. By default there is none.
+	// Credentials is called for each socket that logs in, with SCRAM or PLAIN, so a
+	// rotated password needs no new pool. An empty user stands for the configured one.
+	// By default the user and password are fixed.
 	Credentials func(ctx context.Context) (user, password string, err error)
 	// TLS turns TLS on, and cannot be combined with the URI's certificate files or
 	// tlsInsecure. By default the URI decides.
@@ -50,15 +51,33 @@ type Config struct {
 	Driver *options.ClientOptions
 }
 
-// login returns the user and password that replace the URI's.
-func (c Config) login() mongouri.Login {
-	switch {
-	case c.Credentials != nil:
-		return mongouri.Login{User: "callback", Password: "callback"} // So that the URI validates.
-	case c.Driver != nil && c.Driver.Auth != nil:
-		return mongouri.Login{User: cmp.Or(c.User, c.Driver.Auth.Username), Password: cmp.Or(c.Password, c.Driver.Auth.Password)}
+// standIn takes the place of what Credentials will supply, so that the URI validates.
+const standIn = "pconn/callback"
+
+// parse reads URI, with the user and password that the other fields put in it.
+func (c Config) parse() (*mongouri.URI, error) {
+	login := mongouri.Login{User: c.User, Password: c.Password}
+	if c.Driver != nil && c.Driver.Auth != nil {
+		login.User, login.Password = cmp.Or(c.User, c.Driver.Auth.Username), cmp.Or(c.Password, c.Driver.Auth.Password)
 	}
-	return mongouri.Login{User: c.User, Password: c.Password}
+	if c.Credentials == nil {
+		return mongouri.Parse(c.URI, login)
+	}
+	if uri, err := mongouri.Parse(c.URI, mongouri.Login{User: login.User, Password: standIn}); err == nil {
+		return uri, nil
+	}
+	return mongouri.Parse(c.URI, mongouri.Login{User: standIn, Password: standIn})
+}
+
+// credentials returns Credentials, with configured for the user that it may leave empty.
+func (c Config) credentials(configured string) credentialsFunc {
+	if c.Credentials == nil {
+		return nil
+	}
+	return func(ctx context.Context) (string, string, error) {
+		user, password, err := c.Credentials(ctx)
+		return cmp.Or(user, configured), password, err
+	}
 }
 
 // driverOptions returns a copy of Driver that includes TLS and Dial, or nil.
@@ -100,20 +119,15 @@ func (c Config) poolOptions(uri *mongouri.URI) pool.Options {
 	return o
 }
 
-// String describes the Config without its secrets.
-func (c Config) String() string {
-	uri, err := mongouri.Parse(c.URI, c.login())
-	if err != nil {
-		return "mongodb (invalid URI)"
-	}
-	return c.key(uri).String()
+// Format implements fmt.Formatter. It leaves the URI out whole: in a mistyped one, any
+// part may be the password.
+func (c Config) Format(f fmt.State, _ rune) {
+	var hidden keyhash.Secret
+	_, _ = fmt.Fprintf(f, "mongo.Config{URI:%v Password:%v User:%s Database:%s PersistID:%s}", hidden, hidden, c.User, c.Database, c.Pool.PersistID)
 }
 
-// Format writes [Config.String], whatever the verb.
-func (c Config) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, c.String()) }
+// LogValue implements slog.LogValuer.
+func (c Config) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
 
-// MarshalText returns [Config.String].
-func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
-
-// LogValue returns [Config.String].
-func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
+// MarshalText implements encoding.TextMarshaler, which JSON uses too.
+func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }

@@ -86,6 +86,7 @@ func TestNoSecretShows(t *testing.T) {
 	src := tn.source(t)
 	conn, held := connect(t, src), share(t, src)
 	invalid := mongo.Config{URI: "app:" + password + "/shop"}
+	mistyped := mongo.Config{URI: "mongodb://app:p@w/" + password} // The host was forgotten, and the password has '@' and '/'.
 	type exported struct {
 		Config mongo.Config
 		Source *mongo.Source
@@ -98,7 +99,7 @@ func TestNoSecretShows(t *testing.T) {
 		shared *mongo.Shared
 	}
 	for _, v := range []any{
-		tn.Config, &tn.Config, invalid, src, *src, conn, *conn, held, src.Key(), tn.reg.Info(),
+		tn.Config, &tn.Config, invalid, mistyped, src, *src, conn, *conn, held, src.Key(), tn.reg.Info(),
 		exported{tn.Config, src, conn, held}, unexported{*src, *conn, held},
 	} {
 		var out strings.Builder
@@ -112,7 +113,25 @@ func TestNoSecretShows(t *testing.T) {
 			t.Errorf("%T shows the password: %s", v, text)
 		}
 	}
-	equal(t, "the Config", fmt.Sprint(tn.Config), "mongodb "+tn.name+"@"+tn.srv.Addr+"/"+tn.name)
+	equal(t, "the Source", fmt.Sprint(src), "mongodb "+tn.name+"@"+tn.srv.Addr+"/"+tn.name)
+}
+
+func TestCredentialsMayLeaveTheUserToTheConfig(t *testing.T) {
+	tn := newTenant(t, standalone.Get(t))
+	tn.Credentials = func(context.Context) (string, string, error) { return "", password, nil }
+	address := tn.srv.Addr + "/" + tn.name
+	for uri, user := range map[string]string{tn.name + "@" + address: "", tn.name + ":<password>@" + address: "", address: tn.name} {
+		tn.URI, tn.User = uri, user
+		src := tn.source(t)
+		must(t, request(t.Context(), exclusive, src))
+		equal(t, "user in the key", src.Key().User, tn.name)
+	}
+	for _, tn.URI = range []string{address, "<username>:<password>@" + address} {
+		tn.User = ""
+		src := tn.source(t)
+		wantError(t, request(t.Context(), exclusive, src), "returned no user")
+		equal(t, "user in the key", src.Key().User, "")
+	}
 }
 
 func TestPasswordThatSCRAMForbidsIsNotQuoted(t *testing.T) {

@@ -3,8 +3,8 @@ package mongo
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"sync/atomic"
 	"time"
@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/internal/mongouri"
+	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -27,6 +28,8 @@ var resolver mongouri.Resolver = net.DefaultResolver
 // connector makes a recipe's clients the connections of a pool.
 type connector struct {
 	recipe
+	name     string // of the pool
+	log      *slog.Logger
 	proven   atomic.Bool  // A client has logged in with these settings.
 	maxConns atomic.Int64 // The servers' own limit; 0 if unknown.
 }
@@ -40,18 +43,28 @@ var _ interface {
 	pool.Inspector[*client]
 } = (*connector)(nil)
 
+func poolFor(key keyhash.Key, r recipe, opts pool.Options) (*pool.Pool[*client], error) {
+	return pool.For(key, &connector{recipe: r, name: key.String(), log: opts.Registry.Logger()}, opts)
+}
+
 func (k *connector) Weight() int {
 	return len(k.uri.Hosts) * socketsPerMember(k.options(k.uri.Standard()))
 }
 
 func (k *connector) DefaultServerLimit() int { return defaultServerLimit }
 
-func (k *connector) Dial(ctx context.Context) (*client, error) {
+func (k *connector) Dial(ctx context.Context) (dialed *client, err error) {
 	uri, err := k.uri.Resolve(ctx, resolver)
 	if err != nil {
 		return nil, unreachable{err}
 	}
 	c := &client{uri: func() string { return uri }, login: &login{credentials: k.credentials}}
+	defer func() {
+		if dialed == nil { // Also when a hook of the user's has panicked.
+			c.silent.Store(true)
+			c.close()
+		}
+	}()
 	err = c.open(ctx, &k.recipe, func(weight int) error { return pool.Grow(ctx, weight) })
 	if err == nil && !k.proven.Swap(true) {
 		err = k.readLimit(ctx, c)
@@ -60,7 +73,6 @@ func (k *connector) Dial(ctx context.Context) (*client, error) {
 		if k.blamesServer(c, err) {
 			err = unreachable{err}
 		}
-		c.close()
 		return nil, err
 	}
 	return c, nil
@@ -72,7 +84,7 @@ func (k *connector) readLimit(ctx context.Context, c *client) error {
 	if mongo.IsNetworkError(err) {
 		return err
 	}
-	c.sessions.spoiled.Store(false) // A refusal says nothing against the client.
+	c.sessions.loggedOut.Store(false) // A refusal says nothing against the client.
 	current, _ := status.Lookup("connections", "current").AsInt64OK()
 	available, _ := status.Lookup("connections", "available").AsInt64OK()
 	// The budget is for all members together, and each has such a limit.
@@ -89,8 +101,10 @@ type unreachable struct{ error }
 
 func (u unreachable) Unwrap() error { return u.error }
 
+// blamesServer tells whether a dial failed before anything of the key's own came into
+// it. Once the server has spoken, its TLS settings and callbacks have.
 func (k *connector) blamesServer(c *client, err error) bool {
-	if c.members.anyUp() || k.driver != nil && k.driver.Dialer != nil {
+	if c.sockets.answered.Load() || k.driver != nil && k.driver.Dialer != nil {
 		return false
 	}
 	op, _ := errors.AsType[*net.OpError](err)
@@ -117,7 +131,7 @@ func (k *connector) Ping(ctx context.Context, c *client) error {
 }
 
 func (k *connector) Reusable(c *client) bool {
-	return !c.leftWork() && !c.sessions.spoiled.Load() && !c.members.disconnected.Load() && !c.login.outdated.Load()
+	return !c.leftWork() && !c.sessions.broken.Load() && !c.wrongUser() && !c.gone()
 }
 
 func (k *connector) Close(c *client) error {
@@ -130,7 +144,7 @@ func (k *connector) Close(c *client) error {
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
 	if err := c.killSessions(ctx, &k.recipe); err != nil {
-		return fmt.Errorf("pconn: ending the sessions that a borrower left: %w", err)
+		k.log.Warn("pconn: the sessions that a borrower left could not be killed, and may still run or hold locks", "pool", k.name, "error", err.Error())
 	}
 	return nil
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	official "go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo"
@@ -49,14 +48,12 @@ func TestSixteenDeadIdleSocketsFailNoRequest(t *testing.T) {
 	}
 	for fault, inflict := range faults {
 		for kind, setUp := range setups {
-			// With the shorter deadline, a ping gets less than PingTimeout.
-			for _, deadline := range []time.Duration{time.Minute, 3900 * time.Millisecond} {
+			for _, deadline := range []time.Duration{2 * time.Second, 700 * time.Millisecond} {
 				t.Run(fmt.Sprint(fault, "/", kind, "/", deadline), func(t *testing.T) {
 					tn := newTenant(t, standalone.Get(t))
-					tn.Pool.PingTimeout = 2 * time.Second
+					tn.Pool.PingTimeout = 0
 					proxy, src := tn.throughProxy(t), tn.source(t)
 					borrow := setUp(t, tn, src)
-					t.Parallel()
 					inflict(proxy)
 					for range 100 {
 						ctx, cancel := context.WithTimeout(t.Context(), deadline)
@@ -88,7 +85,10 @@ func TestCheckoutWorksAfterARestart(t *testing.T) {
 			t.Fatalf("got %v, want the refused dial", err)
 		}
 	}
-	wantError(t, errors.New(tn.reg.Info().Servers[0].LastError), "refused")
+	testserver.Eventually(t, "the refusals are blamed on the server", func() bool {
+		wantError(t, request(t.Context(), exclusive, src), "refused")
+		return tn.reg.Info().Servers[0].LastError != ""
+	})
 	must(t, tn.srv.Start(t.Context()))
 
 	must(t, write(t.Context(), held.Database()))
@@ -203,103 +203,4 @@ func TestWrongReplicaSetFailsAtOnce(t *testing.T) {
 	tn.URI += "&replicaSet=rs9"
 	wantError(t, request(t.Context(), exclusive, tn.source(t)), "check replicaSet")
 	equal(t, "the server's last error", tn.reg.Info().Servers[0].LastError, "")
-}
-
-func TestFaultyCallbackCostsOnlyItsOwnKey(t *testing.T) {
-	errOwn := errors.New("the callback's own error")
-	for fault, inflict := range map[string]func(released <-chan struct{}) error{
-		"error": func(<-chan struct{}) error { return &net.OpError{Op: "dial", Err: errOwn} },
-		"panic": func(<-chan struct{}) error { panic(errOwn) },
-		"hang":  func(released <-chan struct{}) error { <-released; return errOwn },
-	} {
-		for _, callback := range []string{"Credentials", "Dial"} {
-			t.Run(fault+"/"+callback, func(t *testing.T) {
-				tn := newTenant(t, standalone.Get(t))
-				healthy, released := tn.source(t), make(chan struct{})
-				if callback == "Dial" {
-					tn.Dial = func(context.Context, string, string) (net.Conn, error) { return nil, inflict(released) }
-				} else {
-					tn.Credentials = func(context.Context) (string, string, error) { return "", "", inflict(released) }
-				}
-				want := errOwn.Error()
-				if fault == "hang" {
-					tn.Pool.DialTimeout, want = 100*time.Millisecond, "deadline"
-				}
-				err := request(t.Context(), exclusive, tn.source(t))
-				close(released)
-				wantError(t, err, want)
-				if fault == "error" && !errors.Is(err, errOwn) {
-					t.Errorf("%v does not wrap the callback's error", err)
-				}
-				if fault != "hang" { // Within so short a timeout, the server may really not have answered.
-					equal(t, "the server's last error", tn.reg.Info().Servers[0].LastError, "")
-				}
-				testserver.Eventually(t, "the slot is back", func() bool {
-					info := tn.reg.Info()
-					return info.Sockets == 0 && info.Servers[0].Backoff == 0
-				})
-				must(t, request(t.Context(), exclusive, healthy))
-			})
-		}
-	}
-}
-
-func TestRotationUnderLoadFailsNoRequest(t *testing.T) {
-	tn := newTenant(t, standalone.Get(t))
-	var user atomic.Pointer[string]
-	user.Store(&tn.name)
-	tn.URI = tn.srv.URI("", "", tn.name)
-	tn.Credentials = func(context.Context) (string, string, error) { return *user.Load(), password, nil }
-	src := tn.source(t)
-	ctx, stop := context.WithCancel(t.Context())
-	var callers sync.WaitGroup
-	defer callers.Wait()
-	defer stop()
-	for _, borrow := range []borrower{exclusive, exclusive, exclusive, shared, shared} {
-		callers.Go(func() {
-			for ctx.Err() == nil {
-				if err := request(t.Context(), borrow, src); err != nil {
-					t.Error(err)
-					return
-				}
-			}
-		})
-	}
-	for range 3 {
-		next := newName()
-		must(t, tn.srv.CreateUser(ctx, next, password, tn.name))
-		user.Store(&next)
-		src.Reset()
-		for _, h := range []handle{connect(t, src), share(t, src)} {
-			who, err := whoAmI(ctx, h)
-			must(t, errors.Join(err, h.Close()))
-			equal(t, "user", who, next+"@"+tn.name)
-		}
-	}
-	equal(t, "pools, an exclusive and a shared one", len(tn.reg.Info().Pools), 2)
-}
-
-func TestHeldClientLogsInWithTheNewPasswordButKeepsItsUser(t *testing.T) {
-	tn := newTenant(t, standalone.Get(t))
-	var current atomic.Pointer[[2]string]
-	current.Store(&[2]string{tn.name, password})
-	tn.Credentials = func(context.Context) (string, string, error) { return current.Load()[0], current.Load()[1], nil }
-	src := tn.source(t)
-	held := share(t, src)
-
-	// The new password has only the older mechanism, which must be found too.
-	_, err := run(t.Context(), tn.srv.Admin.Database(tn.name), "updateUser", tn.name,
-		bson.E{Key: "pwd", Value: "second"}, bson.E{Key: "mechanisms", Value: bson.A{"SCRAM-SHA-1"}})
-	must(t, err)
-	current.Store(&[2]string{tn.name, "second"})
-	tn.openSockets(t, held, 3)
-	equal(t, "client after a new password", share(t, src).Client(), held.Client())
-
-	next := newName()
-	must(t, tn.srv.CreateUser(t.Context(), next, password, tn.name))
-	current.Store(&[2]string{next, password})
-	tn.openSockets(t, held, 6) // A cursor fails on another user's socket.
-	who, err := whoAmI(t.Context(), share(t, src))
-	must(t, err)
-	equal(t, "the next holder's user", who, next+"@"+tn.name)
 }

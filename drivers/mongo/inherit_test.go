@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pconn/pconn/internal/testserver"
+	"github.com/pconn/pconn/pool"
 )
 
 var (
@@ -72,6 +73,15 @@ func TestNothingIsInherited(t *testing.T) {
 		"transaction ended after a cancellation": func(t *testing.T, rows *official.Collection) {
 			lockRow(t, rows).EndSession(cancelled)
 		},
+		"transaction whose commit was refused": func(t *testing.T, rows *official.Collection) {
+			session := lockRow(t, rows)
+			_, err := run(t.Context(), setOfOne.Get(t).Members[0].Admin.Database("admin"), "configureFailPoint", "failCommand",
+				bson.E{Key: "mode", Value: bson.M{"times": 1}},
+				bson.E{Key: "data", Value: bson.M{"failCommands": bson.A{"commitTransaction"}, "errorCode": 8, "appName": rows.Database().Name()}})
+			must(t, err)
+			wantError(t, session.CommitTransaction(t.Context()), "failpoint")
+			session.EndSession(t.Context())
+		},
 		"transaction, then Disconnect": func(t *testing.T, rows *official.Collection) {
 			lockRow(t, rows)
 			must(t, rows.Database().Client().Disconnect(t.Context()))
@@ -130,6 +140,20 @@ func TestNothingIsInherited(t *testing.T) {
 	}
 }
 
+func TestFailedKillIsLogged(t *testing.T) {
+	tn := newTenant(t, setOfOne.Get(t).Members[0])
+	var log logBuffer
+	tn.Pool.Registry = newRegistry(t, pool.Config{Logger: log.logger()})
+	tn.fill(t)
+	proxy := tn.throughProxy(t)
+	conn := connect(t, tn.source(t))
+	lockRow(t, conn.Database().Collection("c"))
+	proxy.Refuse()
+	conn.Close()
+	must(t, tn.Pool.Registry.Shutdown(t.Context())) // It waits for the close and the log.
+	wantError(t, errors.New(log.String()), "could not be killed")
+}
+
 func TestClientThatCannotServeIsNotReused(t *testing.T) {
 	for name, spoil := range map[string]func(context.Context, handle) error{
 		"Disconnect": func(ctx context.Context, h handle) error { return h.Client().Disconnect(ctx) },
@@ -155,11 +179,14 @@ func TestDroppedUserCostsEachConnectionOneRequest(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
 	src := tn.source(t)
 	warm(t, src, 1)
+	share(t, src) // On a busy key, somebody always holds it.
 	_, err := run(t.Context(), tn.srv.Admin.Database(tn.name), "dropUser", tn.name)
 	must(t, err)
 	must(t, tn.srv.CreateUser(t.Context(), tn.name, password, tn.name))
-	wantError(t, request(t.Context(), exclusive, src), "requires authentication")
-	must(t, request(t.Context(), exclusive, src))
+	for _, borrow := range borrowers {
+		wantError(t, request(t.Context(), borrow, src), "requires authentication")
+		must(t, request(t.Context(), borrow, src))
+	}
 }
 
 func TestFinishedWorkCostsNoDial(t *testing.T) {

@@ -71,7 +71,7 @@ func (l *login) next(ctx context.Context) (user, password string, err error) {
 		return err
 	})
 	if err == nil && user == "" {
-		err = errors.New("it returned no user")
+		err = errors.New("it returned no user, and neither Config.User nor the URI names one")
 	}
 	if err != nil {
 		return "", "", fmt.Errorf("calling Config.Credentials: %w", err)

@@ -28,6 +28,7 @@ const (
 // members follows what the driver learns of its servers. Left to itself, the driver
 // waits for a server that is down as patiently as for an election.
 type members struct {
+	route        route
 	hasPrimary   atomic.Bool
 	disconnected atomic.Bool
 
@@ -91,7 +92,7 @@ func (m *members) answered(address string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.health[address] != up {
-		redials.answered(address)
+		redials.answered(target{m.route, address})
 	}
 	m.health[address] = up
 	delete(m.causes, address)
@@ -101,12 +102,13 @@ func (m *members) failed(address string, cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.causes[address] = cause
-	if m.health[address] == up {
+	// The driver cancels a check whenever an operation's socket fails.
+	if m.health[address] == up || m.health[address] == lost && errors.Is(cause, context.Canceled) {
 		m.health[address] = lost
 		return
 	}
 	if m.health[address] != untried {
-		redials.failed(address, cause)
+		redials.failed(target{m.route, address}, cause)
 	}
 	m.health[address] = down
 	m.reportOutageLocked()
@@ -119,7 +121,7 @@ func (m *members) mayDial(address string) error {
 	if m.health[address] < lost {
 		return nil
 	}
-	return redials.admit(address)
+	return redials.admit(target{m.route, address})
 }
 
 func (m *members) reportOutageLocked() {
@@ -149,12 +151,6 @@ func (m *members) allLost() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.allLocked(lost)
-}
-
-func (m *members) anyUp() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.ContainsFunc(m.addresses, func(address string) bool { return m.health[address] == up })
 }
 
 func (m *members) count() int {

@@ -17,7 +17,10 @@ import (
 // end what is forgotten.
 const maxSessions = 4096
 
-const codeUnauthorized = 13
+const (
+	codeUnauthorized      = 13
+	codeNoSuchTransaction = 251
+)
 
 type sessionID [16]byte
 
@@ -25,7 +28,8 @@ type sessionID [16]byte
 // Transactions, cursors and running operations all belong to a session and outlive
 // their socket, and the driver does not tell which sessions it has.
 type sessions struct {
-	spoiled   atomic.Bool // A socket has failed, or is not logged in as the key says.
+	broken    atomic.Bool // A socket has failed.
+	loggedOut atomic.Bool // A socket is not logged in as the key says.
 	abandoned atomic.Bool // The server may be working on what nobody waits for.
 
 	mu            sync.Mutex
@@ -38,19 +42,25 @@ func (s *sessions) monitor(user *event.CommandMonitor) *event.CommandMonitor {
 	s.inTransaction = map[sessionID]bool{}
 	users := *cmp.Or(user, &event.CommandMonitor{})
 	return &event.CommandMonitor{
-		Succeeded: users.Succeeded,
+		Succeeded: func(ctx context.Context, e *event.CommandSucceededEvent) {
+			notify(ctx, users.Succeeded, e.CommandName, e)
+		},
 		Started: func(ctx context.Context, e *event.CommandStartedEvent) {
 			s.started(e)
-			if users.Started != nil {
-				users.Started(ctx, e)
-			}
+			notify(ctx, users.Started, e.CommandName, e)
 		},
 		Failed: func(ctx context.Context, e *event.CommandFailedEvent) {
 			s.failed(e)
-			if users.Failed != nil {
-				users.Failed(ctx, e)
-			}
+			notify(ctx, users.Failed, e.CommandName, e)
 		},
+	}
+}
+
+// notify calls a user's hook, which may be nil. It leaves out the command of Disconnect,
+// where a panic would keep the driver's goroutines from ever ending.
+func notify[E any](ctx context.Context, hook func(context.Context, E), command string, e E) {
+	if hook != nil && command != "endSessions" {
+		hook(ctx, e)
 	}
 }
 
@@ -61,7 +71,7 @@ func endsTransaction(command string) bool {
 func (s *sessions) started(e *event.CommandStartedEvent) {
 	switch e.CommandName {
 	case "logout", "authenticate", "saslStart":
-		s.spoiled.Store(true)
+		s.loggedOut.Store(true)
 	}
 	_, uuid, _ := e.Command.Lookup("lsid", "id").BinaryOK()
 	if len(uuid) != len(sessionID{}) {
@@ -97,12 +107,16 @@ func (s *sessions) started(e *event.CommandStartedEvent) {
 func (s *sessions) failed(e *event.CommandFailedEvent) {
 	failure, _ := errors.AsType[driver.Error](e.Failure)
 	sent := failure.NetworkError()
+	if sent {
+		s.broken.Store(true)
+	}
 	// The server logs out the sockets of a user who is dropped, and they still answer pings.
-	if sent || failure.Code == codeUnauthorized && strings.Contains(failure.Message, "requires authentication") {
-		s.spoiled.Store(true)
+	if failure.Code == codeUnauthorized && strings.Contains(failure.Message, "requires authentication") {
+		s.loggedOut.Store(true)
 	}
 	gaveUp := errors.Is(e.Failure, context.Canceled) || errors.Is(e.Failure, context.DeadlineExceeded)
-	if sent && gaveUp || failure.Code == 0 && endsTransaction(e.CommandName) {
+	// The driver takes a transaction for ended even if the server refused to end it.
+	if sent && gaveUp || failure.Code != codeNoSuchTransaction && endsTransaction(e.CommandName) {
 		s.abandoned.Store(true)
 	}
 }

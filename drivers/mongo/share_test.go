@@ -3,15 +3,18 @@ package mongo_test
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"testing"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
 	official "go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pconn/pconn/internal/faultproxy"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -178,6 +181,28 @@ func TestShareReplacesAClientThatAHolderDisconnected(t *testing.T) {
 	must(t, tn.reg.SetMaxConnsPerServer(34))
 	src := tn.source(t)
 	must(t, share(t, src).Client().Disconnect(t.Context()))
+	must(t, request(t.Context(), shared, src))
+}
+
+func TestShareReplacesAClientThatHasNoMembersLeft(t *testing.T) {
+	member := setOfOne.Get(t).Members[0]
+	tn, proxy := newTenant(t, member), faultproxy.Start(t, member.Addr)
+	tn.URI += "&replicaSet=rs0&heartbeatFrequencyMS=500"
+	tn.Pool.PingTimeout, tn.Pool.DialTimeout = 0, 0
+	tn.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, proxy.Addr())
+	}
+	struckOut := make(chan struct{})
+	once := sync.OnceFunc(func() { close(struckOut) })
+	tn.Driver = options.Client().SetServerMonitor(&event.ServerMonitor{ServerClosed: func(*event.ServerClosedEvent) { once() }})
+	src := tn.source(t)
+	share(t, src)
+
+	// For maintenance, a member is restarted as a standalone.
+	proxy.SetTarget(standalone.Get(t).Addr)
+	proxy.ResetExisting()
+	<-struckOut
+	proxy.SetTarget(member.Addr)
 	must(t, request(t.Context(), shared, src))
 }
 

@@ -68,7 +68,7 @@ func newSharing(key keyhash.Key, r recipe, opts pool.Options) (*sharing, error) 
 	key.Options = keyhash.NewSecret(key.Options.Reveal() + "&shared=" + strconv.Itoa(r.shared))
 	// A retired client stays open beside its successor for as long as it is held.
 	opts.MaxOpen, opts.MinIdle, opts.LeakAfter = pool.Unlimited, 0, pool.Never
-	p, err := pool.For(key, &connector{recipe: r}, opts)
+	p, err := poolFor(key, r, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +170,7 @@ func (s *sharing) check(ctx context.Context, sh *share) error {
 		sh.retire()
 		sh.lease.Discard() // It is of no use to its holders either, and its successor needs the room.
 		return errRetired
-	case c.login.outdated.Load():
+	case c.wrongUser():
 		sh.retire()
 		return errRetired
 	case s.opts.PingAfter == pool.Never || time.Since(*sh.answered.Load()) < s.opts.PingAfter:

@@ -26,6 +26,7 @@ type sockets struct {
 	closed context.Context
 	cancel context.CancelFunc
 
+	answered  atomic.Bool  // A server has sent something.
 	epoch     atomic.Int64 // a clock that is cheaper to read than the time
 	condemned atomic.Int64 // sockets last heard before this epoch may not be written to
 
@@ -176,6 +177,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if n > 0 {
 		s.heard.Store(s.owner.epoch.Load())
+		s.owner.answered.Store(true)
 	}
 	return n, err
 }

@@ -96,31 +96,32 @@ func (echo) Write(p []byte) (int, error) { return len(p), nil }
 
 func TestRedialsGoOneAtATimeUntilTheServerAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, refused := redialPacer{pauses: map[string]pause{}}, errors.New("refused")
-		expect := func(what, address string, want error) error {
+		r, refused := redialPacer{pauses: map[target]pause{}}, errors.New("refused")
+		a, b := target{address: "a:1"}, target{address: "b:1"}
+		expect := func(what string, to target, want error) error {
 			t.Helper()
-			err := r.admit(address)
+			err := r.admit(to)
 			if !errors.Is(err, want) {
 				t.Fatalf("%s: got %v, want %v", what, err, want)
 			}
 			return err
 		}
-		r.failed("a:1", refused)
-		r.failed("b:1", net.ErrClosed)
-		r.failed("b:1", context.Canceled)
-		_ = expect("an address whose clients were only closing", "b:1", nil)
+		r.failed(a, refused)
+		r.failed(b, net.ErrClosed)
+		r.failed(b, context.Canceled)
+		_ = expect("an address whose clients were only closing", b, nil)
 		time.Sleep(redialPause / 2)
-		r.failed("a:1", expect("during the pause", "a:1", refused))
+		r.failed(a, expect("during the pause", a, refused))
 		time.Sleep(redialPause / 2)
-		_ = expect("the first after it", "a:1", nil)
-		_ = expect("the second after it", "a:1", refused)
-		r.answered("a:1")
-		_ = expect("once the server answers", "a:1", nil)
-		_ = expect("and from then on", "a:1", nil)
+		_ = expect("the first after it", a, nil)
+		_ = expect("the second after it", a, refused)
+		r.answered(a)
+		_ = expect("once the server answers", a, nil)
+		_ = expect("and from then on", a, nil)
 
-		r.failed("a:1", refused)
+		r.failed(a, refused)
 		time.Sleep(2 * redialPause)
-		r.failed("b:1", refused)
+		r.failed(b, refused)
 		if len(r.pauses) != 1 {
 			t.Fatalf("an old pause is remembered: %v", r.pauses)
 		}

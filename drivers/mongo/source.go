@@ -33,7 +33,7 @@ func Connect(ctx context.Context, uri string) (*Conn, error) {
 
 // New checks a Config and returns its Source. It dials nothing and looks up no name.
 func New(cfg Config) (*Source, error) {
-	uri, err := mongouri.Parse(cfg.URI, cfg.login())
+	uri, err := cfg.parse()
 	if err != nil {
 		return nil, err
 	}
@@ -45,11 +45,11 @@ func New(cfg Config) (*Source, error) {
 	if driver != nil || cfg.Credentials != nil {
 		key.Options = keyhash.NewSecret(key.Options.Reveal() + "&" + connstr.Unique())
 	}
-	r := recipe{uri: uri, database: key.Database, driver: driver, credentials: cfg.Credentials}
+	r := recipe{uri: uri, database: key.Database, driver: driver, credentials: cfg.credentials(key.User)}
 	if err := r.validate(); err != nil {
 		return nil, err
 	}
-	exclusive, err := pool.For(key, &connector{recipe: r}, opts)
+	exclusive, err := poolFor(key, r, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -64,8 +64,11 @@ func (c Config) key(uri *mongouri.URI) keyhash.Key {
 		PersistID: cmp.Or(c.Pool.PersistID, uri.PersistID),
 		Options:   keyhash.NewSecret(uri.Identity()),
 	}
+	if uri.User != standIn {
+		key.User = uri.User
+	}
 	if c.Credentials == nil {
-		key.User, key.Password = uri.User, uri.Password
+		key.Password = uri.Password
 	}
 	return key
 }

@@ -3,6 +3,7 @@ package mongo_test
 import (
 	"crypto/tls"
 	"errors"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -65,6 +66,18 @@ func TestTLS(t *testing.T) {
 		if request(t.Context(), exclusive, tn.source(t)) == nil {
 			t.Error("a TLS caller was served in plaintext")
 		}
+		equal(t, "the server's last error", tn.reg.Info().Servers[0].LastError, "")
+	})
+
+	t.Run("a callback that fails costs only its own key", func(t *testing.T) {
+		tn := newTenant(t, srv)
+		tn.TLS = ca.ClientConfig()
+		tn.TLS.VerifyConnection = func(tls.ConnectionState) error { return &net.OpError{Op: "dial", Err: errors.New("no vault")} }
+		src := tn.source(t)
+		testserver.Eventually(t, "three dials have failed", func() bool {
+			wantError(t, request(t.Context(), exclusive, src), "no vault")
+			return stats(tn.reg).DialErrors >= 3
+		})
 		equal(t, "the server's last error", tn.reg.Info().Servers[0].LastError, "")
 	})
 
