@@ -217,7 +217,7 @@ func TestATimeoutNamesTheFullLimitAndItsHolder(t *testing.T) {
 		p := r.pool("a", new(fake), pool.Options{MaxOpen: 1})
 		r.acquire(p)
 		_, err := p.Acquire(r.within(time.Second))
-		is(r, err, pool.ErrTimeout, "waited 1s", "MaxOpen full (1 of 1")
+		is(r, err, pool.ErrTimeout, "waited 1s", "MaxOpen full (1 of 1", "out for 1s", "LeakAfter")
 		is(r, err, context.DeadlineExceeded)
 		equal(r, "timeouts", r.stats().Timeouts, 1)
 	})

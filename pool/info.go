@@ -132,19 +132,23 @@ func (r *Registry) collect() (info Info, counted map[string]counters) {
 }
 
 func (p *keyPool) infoLocked(now instant) PoolInfo {
-	info := PoolInfo{
+	return PoolInfo{
 		Driver: p.key.Driver, Server: p.server.name, User: p.key.User, Database: p.key.Database, PersistID: p.key.PersistID,
 		InUse: p.count[inUse] + p.count[checking], InPool: p.count[idle] + p.count[cleaning],
 		Dialing: p.count[dialing], Closing: p.count[closing] + p.count[hung],
 		Waiting: p.waiters.len, Full: p.fullLocked(), Sockets: p.socketsLocked(), MaxOpen: publicCount(p.maxOpen),
 		Backoff: max(0, p.backoff.until-now, p.server.backoff.until-now), LastError: p.lastError,
+		OldestLease: p.oldestLeaseLocked(now),
 	}
+}
+
+func (p *keyPool) oldestLeaseLocked(now instant) (age time.Duration) {
 	for c := range p.conns.all {
 		if c.state == inUse {
-			info.OldestLease = max(info.OldestLease, now-c.since)
+			age = max(age, now-c.since)
 		}
 	}
-	return info
+	return age
 }
 
 func (p *keyPool) socketsLocked() (sockets int) {

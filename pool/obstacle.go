@@ -52,8 +52,8 @@ func (p *keyPool) obstacleLocked(now instant) string {
 	}
 	switch p.fullLocked() {
 	case LimitMaxOpen:
-		return fmt.Sprintf("MaxOpen full (%d of %d connections, %d in use by this pool's callers, %d waiting); raise MaxOpen or return connections sooner",
-			p.conns.len, p.maxOpen, p.count[inUse]+p.count[checking], p.waiters.len)
+		return fmt.Sprintf("MaxOpen full (%d of %d connections, %d waiting, the oldest lease out for %v); raise MaxOpen, or set LeakAfter to find a missing Close",
+			p.conns.len, p.maxOpen, p.waiters.len, p.oldestLeaseLocked(now).Round(time.Millisecond))
 	case LimitServerBudget:
 		return full("server budget", &s.budget, s, "raise MaxConnsPerServer or lower that pool's MaxOpen")
 	case LimitServer:

@@ -200,8 +200,7 @@ func (p *keyPool) forgetLocked() {
 	if len(r.pools[p.digest]) == 0 {
 		delete(r.pools, p.digest)
 	}
-	p.server.pools--
-	p.server.forgetIfUnusedLocked()
+	p.server.removePoolLocked(p)
 	p.server = nil
 }
 

@@ -44,6 +44,19 @@ func TestAPoolIsAKeyAndItsSettings(t *testing.T) {
 	})
 }
 
+func TestAPoolForEachRequestIsNoticed(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		for i := range 100 {
+			r.pool(fmt.Sprint(i), new(fake), pool.Options{})
+		}
+		equal(r, "the log for many tenants", r.logged(), "")
+		for i := range 30 {
+			r.pool("a", new(fake), pool.Options{MaxOpen: 1 + i})
+		}
+		contains(r, r.logged(), "made once and kept", "fake a@db:1")
+	})
+}
+
 type intConnector struct{}
 
 func (intConnector) Dial(context.Context) (int, error) { return 1, nil }

@@ -14,8 +14,8 @@ import (
 type server struct {
 	reg      *Registry
 	name     string
-	counters *counters // set by the first pool
-	pools    int
+	counters *counters      // set by the first pool
+	pools    map[string]int // how many go by each name
 
 	budget      budget // its limit is the least of configuredLocked, the share and the ceiling
 	ownLimit    int    // from SetServerLimit, or 0
@@ -91,24 +91,37 @@ func (r *Registry) serverLocked(name string) *server {
 	if s != nil && s.counters == nil {
 		delete(r.servers, s.name)
 	} else {
-		s = &server{reg: r, driverLimit: defaultServerLimit, accounts: map[account]*list[conn]{}}
+		s = &server{reg: r, driverLimit: defaultServerLimit, pools: map[string]int{}, accounts: map[account]*list[conn]{}}
 		s.place.item = s
 	}
 	s.name, r.servers[name] = name, s
 	return s
 }
 
+// manyAlike pools of one name suggest that each request makes its own.
+const manyAlike = 25
+
 // addPoolLocked counts a pool in. The first one sets the default budget.
 func (s *server) addPoolLocked(p *keyPool) {
-	if s.pools == 0 {
+	if len(s.pools) == 0 {
 		s.counters, s.driverLimit = s.reg.countersLocked(s.name), p.driverLimit
 		s.updateLimitLocked()
 	}
-	s.pools++
+	if s.pools[p.name]++; s.pools[p.name] == manyAlike {
+		s.reg.log.Warn("pconn: many pools differ only in a password, option or setting; a Source with Credentials, TLS, Dial or Driver must be made once and kept",
+			"pool", p.name, "pools", manyAlike)
+	}
+}
+
+func (s *server) removePoolLocked(p *keyPool) {
+	if s.pools[p.name]--; s.pools[p.name] == 0 {
+		delete(s.pools, p.name)
+	}
+	s.forgetIfUnusedLocked()
 }
 
 func (s *server) forgetIfUnusedLocked() {
-	if s.pools == 0 && s.ownLimit == 0 && s.share == nil {
+	if len(s.pools) == 0 && s.ownLimit == 0 && s.share == nil {
 		delete(s.reg.servers, s.name)
 	}
 }
