@@ -6,13 +6,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/pconn/pconn/internal/mongouri"
-	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -119,15 +119,17 @@ func (c Config) poolOptions(uri *mongouri.URI) pool.Options {
 	return o
 }
 
-// Format implements fmt.Formatter. It leaves the URI out whole: in a mistyped one, any
-// part may be the password.
-func (c Config) Format(f fmt.State, _ rune) {
-	var hidden keyhash.Secret
-	_, _ = fmt.Fprintf(f, "mongo.Config{URI:%v Password:%v User:%s Database:%s PersistID:%s}", hidden, hidden, c.User, c.Database, c.Pool.PersistID)
+// String describes the Config without its secrets. The URI is left out whole: in a
+// mistyped one, any part may be the password.
+func (c Config) String() string {
+	return fmt.Sprintf("mongo.Config{User:%s Database:%s PersistID:%s}", c.User, c.Database, c.Pool.PersistID)
 }
 
-// LogValue implements slog.LogValuer.
-func (c Config) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+// Format writes [Config.String], whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, c.String()) }
 
-// MarshalText implements encoding.TextMarshaler, which JSON uses too.
-func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
+// MarshalText returns [Config.String].
+func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// LogValue returns [Config.String].
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
