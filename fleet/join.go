@@ -41,7 +41,7 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 	if err != nil {
 		return nil, err
 	}
-	if client == nil || client.Ctx() == nil {
+	if client == nil || client.ActiveConnection() == nil {
 		return nil, errors.New("pconn: fleet.Join needs an etcd client from clientv3.New")
 	}
 	if reg == nil {
@@ -53,15 +53,15 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 	}
 	m := newMember(client, reg, share, cfg)
 	if err := m.enter(ctx); err != nil {
-		m.store.unload()
+		m.store.close()
 		share.Remove()
 		m.gate.close()
 		// The caller's time may be up. Should this fail, the lease expires.
 		go m.store.revoke(client.Ctx()) //nolint:errcheck // See above.
 		return nil, fmt.Errorf("pconn: cannot join the fleet of %s: %w", share.Server(), err)
 	}
-	m.joined = true
-	m.report(nil)
+	m.joined, m.healthy = true, true
+	share.SetHealthy(true)
 	go m.run()
 	return m, nil
 }
@@ -69,11 +69,12 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 func newMember(client *clientv3.Client, reg *pool.Registry, share *pool.Share, cfg Config) *Member {
 	server, gate := share.Server(), newGate(share)
 	host, _ := os.Hostname() // It is only a label.
+	folder := cfg.Prefix + url.PathEscape(protocol.Hosts(server)) + "/"
 	return &Member{
-		cfg: cfg, share: share, gate: gate,
+		cfg: cfg, reg: reg, share: share, gate: gate,
 		log:     reg.Logger().With("server", server),
-		store:   store{client: client, folder: cfg.Prefix + url.PathEscape(protocol.Hosts(server)) + "/", ttl: cfg.TTL},
-		state:   protocol.NewMember(cfg.MaxConns, fmt.Sprintf("%s/%d", host, os.Getpid()), gate.sockets),
+		store:   store{client: client, folder: folder, ttl: cfg.TTL, renewer: renewer{client: client, maxAge: min(3*cfg.TTL, time.Minute)}},
+		state:   protocol.NewMember(cfg.MaxConns, fmt.Sprintf("%s/%d", protocol.Text(host), os.Getpid()), gate.sockets),
 		stopped: make(chan struct{}),
 		left:    make(chan struct{}),
 	}
@@ -123,15 +124,10 @@ func refused(err error) bool {
 //
 // Leave returns once the last socket is closed. If ctx ends first, it returns an
 // error and the leaving goes on. It is safe to repeat, from any goroutine.
+//
+// A member whose registry is shut down leaves by itself, and Leave waits for that.
 func (m *Member) Leave(ctx context.Context) error {
-	m.leaving.Do(func() {
-		m.gate.close()
-		go func() {
-			<-m.stopped
-			m.share.Vacate()
-			close(m.left)
-		}()
-	})
+	m.beginLeaving()
 	select {
 	case <-m.left:
 	case <-ctx.Done():
@@ -145,4 +141,15 @@ func (m *Member) Leave(ctx context.Context) error {
 		return fmt.Errorf("pconn: left the fleet of %s without telling etcd, so the share returns within %v: %w", m.share.Server(), m.cfg.TTL, m.leaveErr)
 	}
 	return nil
+}
+
+func (m *Member) beginLeaving() {
+	m.leaving.Do(func() {
+		m.gate.close()
+		go func() {
+			<-m.stopped
+			m.share.Vacate()
+			close(m.left)
+		}()
+	})
 }

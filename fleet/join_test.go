@@ -65,16 +65,9 @@ func TestJoinFailsWithinItsContextAndChangesNothing(t *testing.T) {
 
 func TestJoinReportsThatEtcdRefusesIt(t *testing.T) {
 	t.Parallel()
-	c := newClusterOn(t, testserver.Start(t, testserver.EtcdConfig{Flags: []string{"--bcrypt-cost=4"}}).Addr, 10)
-	_, err := c.admin.UserAdd(t.Context(), "root", "hunter2")
-	must(t, err)
-	_, err = c.admin.RoleAdd(t.Context(), "root")
-	must(t, err)
-	_, err = c.admin.UserGrantRole(t.Context(), "root", "root")
-	must(t, err)
-	_, err = c.admin.AuthEnable(t.Context())
-	must(t, err)
-	if err := c.node().tryJoin(time.Minute); !errors.Is(err, rpctypes.ErrUserEmpty) {
+	n := privateNode(t)
+	n.admitOnlyRoot()
+	if err := n.tryJoin(time.Minute); !errors.Is(err, rpctypes.ErrUserEmpty) {
 		t.Errorf("got %v, want etcd's own error", err)
 	}
 }
@@ -198,4 +191,43 @@ func TestLeaverReturnsItsShareAsSocketsCloseAndDialsNoMore(t *testing.T) {
 	must(t, former.Leave(t.Context()))
 	leaver.has(4)
 	other.has(6)
+}
+
+func TestHealthyMemberLogsNothing(t *testing.T) {
+	t.Parallel()
+	n := newCluster(t, 10).node().join()
+	n.hold(3)()
+	must(t, n.member.Leave(t.Context()))
+	must(t, n.reg.Shutdown(t.Context())) // It flushes the log.
+	if text := n.log.String(); strings.Contains(text, "fleet") {
+		t.Errorf("it logged %s", text)
+	}
+}
+
+func TestShutdownLeavesTheFleet(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 10)
+	ending, other := c.node(), c.node().join()
+	ending.cfg.MaxConns = 8
+	release := ending.join().hold(2)
+	other.load(30)
+	other.has(6)
+	done := make(chan error)
+	go func() { done <- ending.reg.Shutdown(t.Context()) }()
+	other.serves(30)
+	other.has(6)
+	release()
+	must(t, <-done)
+	other.has(10)
+	must(t, ending.member.Leave(t.Context()))
+}
+
+// JSON cannot hold such a name, and a record that reads back changed would be written for ever.
+func TestServerNameNeedNotBeUTF8(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 10)
+	c.cfg.Server = "/run/caf\xe9.sock"
+	n := c.node()
+	n.join().load(20)
+	n.has(10)
 }

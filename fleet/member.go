@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -24,6 +25,7 @@ const (
 // Member is a registry's place in the fleet of one server. Get one from [Join].
 type Member struct {
 	cfg   Config
+	reg   *pool.Registry
 	share *pool.Share
 	log   *slog.Logger
 	gate  *gate
@@ -51,7 +53,7 @@ func (m *Member) run() {
 		m.report(err)
 		m.pause(ctx, err)
 	}
-	m.store.unload()
+	m.store.close()
 	m.share.SetHealthy(false)
 	if ctx.Err() != nil {
 		m.leaveErr = errClientClosed
@@ -63,11 +65,24 @@ func (m *Member) run() {
 
 // drained tells whether the member is leaving and has closed its last socket.
 func (m *Member) drained() bool {
+	if m.isShutDown() {
+		m.beginLeaving()
+	}
 	if !m.gate.isClosed() {
 		return false
 	}
 	m.state.Leave()
 	return m.share.Usage().Sockets == 0
+}
+
+// isShutDown asks the registry for a second share of the server, which it refuses
+// either way, and tells by the error.
+func (m *Member) isShutDown() bool {
+	second, err := m.reg.NewShare(m.share.Server())
+	if err == nil {
+		second.Remove() // The server has just gained its ports, and another has its name.
+	}
+	return errors.Is(err, pool.ErrShutdown)
 }
 
 func (m *Member) pause(ctx context.Context, after error) {
@@ -118,7 +133,7 @@ func (m *Member) connect(ctx context.Context) error {
 			return err
 		}
 	}
-	if server := m.share.Server(); s.view == nil || s.view.Server != server {
+	if server := protocol.Text(m.share.Server()); s.view == nil || s.view.Server != server {
 		if err := s.load(ctx, server); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/pconn/pconn/fleet/internal/protocol"
 )
@@ -26,6 +28,7 @@ type store struct {
 	renewed time.Time // when the last answered renewal was sent; the lease lives for ttl from then
 	stored  bool      // a view has shown the key
 	expired bool
+	renewer renewer
 
 	view      *protocol.View // or nil, and then there is no watch
 	events    clientv3.WatchChan
@@ -51,18 +54,16 @@ func (s *store) grant(ctx context.Context) error {
 	return nil
 }
 
-// renew stands in for the client's KeepAlive, which gives a lease up after ttl of
-// silence, although a restarted etcd still has it, and does not tell when it sent.
 func (s *store) renew(ctx context.Context) error {
 	ctx, cancel := s.call(ctx)
 	defer cancel()
 	sent := time.Now()
-	switch _, err := s.client.KeepAliveOnce(ctx, s.lease); {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound):
-		s.expired = true
-		s.unload() // If etcd has lost its data, the watch waits for a revision far ahead.
+	switch alive, err := s.renewer.renew(ctx, s.lease); {
 	case err != nil:
 		return fmt.Errorf("renewing the lease in etcd: %w", err)
+	case !alive:
+		s.expired = true
+		s.unload() // If etcd has lost its data, the watch waits for a revision far ahead.
 	default:
 		s.renewed = sent
 	}
@@ -97,7 +98,9 @@ func (s *store) load(ctx context.Context, server string) error {
 		return fmt.Errorf("reading the fleet from etcd: %w", err)
 	}
 	// Watch blocks until etcd answers, and its context must outlive this call.
-	watching, stop := context.WithCancel(clientv3.WithRequireLeader(s.client.Ctx()))
+	// Watches with the same metadata share a stream, whose token may have expired.
+	apart := metadata.AppendToOutgoingContext(s.client.Ctx(), "pconn-watch", rand.Text())
+	watching, stop := context.WithCancel(clientv3.WithRequireLeader(apart))
 	inTime := context.AfterFunc(ctx, stop)
 	events := s.client.Watch(watching, s.folder, clientv3.WithPrefix(), clientv3.WithRev(got.Header.Revision+1))
 	if !inTime() {
@@ -192,7 +195,11 @@ func (s *store) apply(events []*clientv3.Event) {
 // it dials again, and a restarted etcd keeps a lease only for ttl.
 func (s *store) reset() {
 	s.unload()
-	if conn := s.client.ActiveConnection(); conn != nil {
-		conn.ResetConnectBackoff()
-	}
+	s.client.ActiveConnection().ResetConnectBackoff()
+}
+
+// close ends both streams.
+func (s *store) close() {
+	s.unload()
+	s.renewer.close()
 }

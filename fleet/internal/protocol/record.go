@@ -20,6 +20,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 const (
@@ -53,6 +54,10 @@ type Record struct {
 	// Process names the member for people.
 	Process string `json:"process"`
 }
+
+// Text returns s as it reads back from JSON. A member writes until it finds its
+// record stored unchanged.
+func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 // Decode reads a stored record. Its errors quote nothing of data.
 func Decode(data []byte) (Record, error) {

@@ -101,7 +101,8 @@ func (v *View) Err() error {
 // Budget returns the smallest of the members' budgets.
 func (v *View) Budget() int { return v.queue().budget() }
 
-// Hosts returns a server's canonical name without its ports.
+// Hosts returns a server's canonical name without its ports. It is part of the stored
+// format, so it must not change with the registry's own function for this.
 func Hosts(server string) string {
 	hosts := strings.Split(server, ",")
 	for i, address := range hosts {
