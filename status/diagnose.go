@@ -39,7 +39,7 @@ var advice = map[kind]string{
 	processFull:    "Lower the MaxOpen of the pool that holds the most, or raise MaxConns (while running: SetMaxConns) if the open-file limit has room.",
 	refusing:       "Raise the server's own limit on connections, or lower MaxConnsPerServer in the processes that use it.",
 	dialsFailing:   "Mend what the error names. Dials resume by themselves.",
-	fleetUnhealthy: "Check etcd and the network to it. The process rejoins by itself.",
+	fleetUnhealthy: "Check etcd and the network to it. The process rejoins by itself, unless it has called Leave or closed its etcd client.",
 }
 
 // problem is something that keeps callers from their connections. A full limit at
