@@ -56,7 +56,6 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 		c.login.install(o.Auth)
 	}
 	var opened atomic.Bool
-	defer opened.Store(true)
 	c.sockets = newSockets(o.Dialer, func(weight int) error {
 		// The pool repeats a dial only if its last attempt to grow was the one that failed.
 		if !opened.Load() && ctx.Err() != nil {
@@ -91,6 +90,7 @@ func (c *client) open(ctx context.Context, r *recipe, grow func(weight int) erro
 	if errors.Is(ctx.Err(), context.Canceled) {
 		err = context.Cause(ctx)
 	}
+	opened.Store(err == nil)
 	return err
 }
 
