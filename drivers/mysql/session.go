@@ -47,23 +47,8 @@ type leaseRecord struct {
 }
 
 func (s *session) Ping(ctx context.Context) error {
-	if s.socket == nil || ctx.Done() == nil {
-		// The driver can report success on a connection that ctx has just closed.
-		return cmp.Or(s.conn.Ping(ctx), ctx.Err())
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	// The driver would watch ctx from a goroutine, and waking that twice is most of
-	// what a checkout could save.
-	stop := context.AfterFunc(ctx, s.hangUp)
-	err := s.conn.Ping(context.Background())
-	if !stop() {
-		s.hangUp()
-		_ = s.conn.Close() // so that the driver knows
-		return ctx.Err()
-	}
-	return err
+	// The driver can report success on a connection that ctx has just closed.
+	return cmp.Or(s.conn.Ping(ctx), ctx.Err())
 }
 
 // Resume lets the driver peek at the socket for a close, unless a ping has shown more.
