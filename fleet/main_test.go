@@ -19,6 +19,7 @@ import (
 
 	"github.com/pconn/pconn/fleet"
 	"github.com/pconn/pconn/fleet/internal/protocol"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -154,7 +155,7 @@ type node struct {
 	reg           *pool.Registry
 	client        *clientv3.Client
 	member        *fleet.Member
-	log           logBuffer
+	log           probe.Log
 	dials, served atomic.Int64
 }
 
@@ -292,23 +293,6 @@ func (n *node) serves(more int64) {
 func (n *node) logs(text string) {
 	n.t.Helper()
 	testserver.Eventually(n.t, "the log says "+text, func() bool { return strings.Contains(n.log.String(), text) })
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 func must(t *testing.T, err error) {

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -65,24 +64,16 @@ func (m *Member) run() {
 
 // drained tells whether the member is leaving and has closed its last socket.
 func (m *Member) drained() bool {
-	if m.isShutDown() {
+	select {
+	case <-m.reg.Done():
 		m.beginLeaving()
+	default:
 	}
 	if !m.gate.isClosed() {
 		return false
 	}
 	m.state.Leave()
 	return m.share.Usage().Sockets == 0
-}
-
-// isShutDown asks the registry for a second share of the server, which it refuses
-// either way, and tells by the error.
-func (m *Member) isShutDown() bool {
-	second, err := m.reg.NewShare(m.share.Server())
-	if err == nil {
-		second.Remove() // The server has just gained its ports, and another has its name.
-	}
-	return errors.Is(err, pool.ErrShutdown)
 }
 
 func (m *Member) pause(ctx context.Context, after error) {

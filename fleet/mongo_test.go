@@ -2,12 +2,12 @@ package fleet_test
 
 import (
 	"context"
-	"net"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -29,7 +29,7 @@ func TestMongoDBMembersGetUsableShares(t *testing.T) {
 		src, err := mongo.New(mongo.Config{
 			URI:  server.URI("app", "hunter2", "shop"),
 			Pool: pool.Options{Registry: n.reg, WaitTimeout: pool.Never},
-			Dial: dialer(func() { c.db.add(1) }, func() { c.db.add(-1) }),
+			Dial: probe.Dialer(func() { c.db.add(1) }, func() { c.db.add(-1) }),
 		})
 		must(t, err)
 		nodes = append(nodes, n)
@@ -53,27 +53,4 @@ func TestMongoDBMembersGetUsableShares(t *testing.T) {
 		n.serves(30)
 	}
 	cancel()
-}
-
-// dialer calls opening before each dial, and closed once that socket is gone.
-func dialer(opening, closed func()) func(context.Context, string, string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		opening()
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil {
-			closed()
-			return nil, err
-		}
-		return countedConn{conn.(*net.TCPConn), sync.OnceFunc(closed)}, nil
-	}
-}
-
-type countedConn struct {
-	*net.TCPConn
-	closed func()
-}
-
-func (c countedConn) Close() error {
-	defer c.closed()
-	return c.TCPConn.Close()
 }

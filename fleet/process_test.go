@@ -18,6 +18,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/fleet"
+	"github.com/pconn/pconn/internal/probe"
 )
 
 // childEnv makes the test binary a service: "etcd's address, MySQL's address, DSN".
@@ -46,7 +47,7 @@ func serve(etcd, server, dsn string) error {
 	if err != nil {
 		return err
 	}
-	src, err := mysql.New(mysql.Config{DSN: dsn, Dial: dialer(func() { tell("dial") }, func() { tell("close") })})
+	src, err := mysql.New(mysql.Config{DSN: dsn, Dial: probe.Dialer(func() { tell("dial") }, func() { tell("close") })})
 	if err != nil {
 		return err
 	}
@@ -85,7 +86,7 @@ type service struct {
 type child struct {
 	*exec.Cmd
 	input  io.Closer
-	stderr logBuffer
+	stderr probe.Log
 }
 
 func newService(t *testing.T, settings string) *service {

@@ -40,6 +40,9 @@ func (r *Registry) Shutdown(ctx context.Context) error {
 	return err
 }
 
+// Done returns a channel that is closed when [Registry.Shutdown] is first called.
+func (r *Registry) Done() <-chan struct{} { return r.running.Done() }
+
 func (r *Registry) beginShutdown() {
 	now := r.lock()
 	defer r.stop() // After the unlock, since it runs what connectors have hung on their contexts.

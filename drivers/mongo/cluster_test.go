@@ -18,6 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -58,9 +59,9 @@ func TestReplicaSet(t *testing.T) {
 		alias := strings.Replace(set.Members[1].Addr, "127.0.0.1", "localhost", 1)
 		tn.URI = "mongodb://" + tn.name + ":" + password + "@" + alias + "/" + tn.name + "?appName=" + tn.name
 		tn.Pool.MaxOpen = 3
-		var counter socketCounter
+		var counter probe.Sockets
 		tn.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-			return counter.dial(ctx, network, strings.Replace(address, "localhost", "127.0.0.1", 1))
+			return counter.Dial(ctx, network, strings.Replace(address, "localhost", "127.0.0.1", 1))
 		}
 		src := tn.source(t)
 
@@ -68,14 +69,14 @@ func TestReplicaSet(t *testing.T) {
 		if err := request(t.Context(), exclusive, src); !errors.Is(err, pool.ErrTooHeavy) {
 			t.Fatalf("six sockets in a budget of five: got %v, want ErrTooHeavy", err)
 		}
-		equal(t, "within the budget", counter.peak() <= 5, true)
+		equal(t, "within the budget", counter.Peak() <= 5, true)
 		must(t, tn.reg.SetMaxConnsPerServer(15))
 		must(t, request(t.Context(), exclusive, src))
 		equal(t, "weight", tn.reg.Info().Sockets, 6)
 		// The shared client starts at 5, and has to take the idle one's room to grow to 15.
 		must(t, request(t.Context(), shared, src))
 		equal(t, "weight", tn.reg.Info().Sockets, 15)
-		equal(t, "within the budget", counter.peak() <= 15, true)
+		equal(t, "within the budget", counter.Peak() <= 15, true)
 	})
 
 	t.Run("idle clients notice a step-down", func(t *testing.T) {
@@ -123,8 +124,8 @@ func testNewMember(t *testing.T, set *testserver.ReplicaSet) {
 	reconfigure(slices.Delete(slices.Clone(all), newcomer, newcomer+1))
 
 	const perMember = 2 + 4 // An exclusive client and a shared one.
-	var counter socketCounter
-	tight.Dial = counter.dial
+	var counter probe.Sockets
+	tight.Dial = counter.Dial
 	must(t, tight.reg.SetMaxConnsPerServer(2*perMember))
 	var held []handle
 	var src *mongo.Source
@@ -136,13 +137,13 @@ func testNewMember(t *testing.T, set *testserver.ReplicaSet) {
 	}
 	reconfigure(all)
 	testserver.Eventually(t, "the clients have grown", func() bool { return roomy.reg.Info().Sockets == 3*perMember })
-	testserver.Eventually(t, "the clients without room watch the newcomer", func() bool { return counter.peak() >= 4+7 })
+	testserver.Eventually(t, "the clients without room watch the newcomer", func() bool { return counter.Peak() >= 4+7 })
 	for _, h := range held {
 		must(t, errors.Join(write(t.Context(), h.Database()), h.Close()))
 	}
 	must(t, request(t.Context(), shared, src))
 	equal(t, "weight of a shared client alone", tight.reg.Info().Sockets, 3*4)
-	equal(t, "within the budget", counter.peak() <= 2*perMember, true)
+	equal(t, "within the budget", counter.Peak() <= 2*perMember, true)
 	testserver.Eventually(t, "the newcomer is a secondary", func() bool {
 		hello, _ := run(t.Context(), set.Members[newcomer].Admin.Database("admin"), "hello", 1)
 		secondary, _ := hello.Lookup("secondary").BooleanOK()
@@ -155,8 +156,8 @@ func testFailover(t *testing.T, set *testserver.ReplicaSet) {
 	const budget = 3*4 + 5*6 // The shared client and five exclusive ones.
 	tn := newSetTenant(t, set)
 	must(t, tn.reg.SetMaxConnsPerServer(budget))
-	var counter socketCounter
-	tn.Dial, tn.Pool.MaxOpen = counter.dial, 2
+	var counter probe.Sockets
+	tn.Dial, tn.Pool.MaxOpen = counter.Dial, 2
 	writers, readers := tn.source(t), tn.source(t)
 	held := share(t, writers)
 	onSecondary := options.Collection().SetReadPreference(readpref.SecondaryPreferred())
@@ -240,8 +241,8 @@ func testFailover(t *testing.T, set *testserver.ReplicaSet) {
 			t.Errorf("the acknowledged write %d is lost", id)
 		}
 	}
-	if counter.peak() > budget {
-		t.Errorf("%d sockets at once, in a budget of %d", counter.peak(), budget)
+	if counter.Peak() > budget {
+		t.Errorf("%d sockets at once, in a budget of %d", counter.Peak(), budget)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -173,12 +174,12 @@ func TestDriverSettingsAreUsedAndLeftUnchanged(t *testing.T) {
 func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 	srv := standalone.Get(t)
 	reg := newRegistry(t, pool.Config{MaxConnsPerServer: 40})
-	var counter socketCounter
+	var counter probe.Sockets
 	var tenants []*tenant
 	var sources []*mongo.Source
 	for range 50 {
 		tn := newTenant(t, srv)
-		tn.Pool.Registry, tn.Dial = reg, counter.dial
+		tn.Pool.Registry, tn.Dial = reg, counter.Dial
 		tenants, sources = append(tenants, tn), append(sources, tn.source(t))
 	}
 	base, _, err := srv.Connections(t.Context())
@@ -202,7 +203,7 @@ func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 		})
 	}
 	must(t, callers.Wait())
-	equal(t, "most sockets at once", counter.peak(), 40)
+	equal(t, "most sockets at once", counter.Peak(), 40)
 	// The server notices a close a moment late, so its count is exact only at rest.
 	testserver.Eventually(t, "the server counts what the registry does", func() bool {
 		open, _, err := srv.Connections(t.Context())
@@ -334,8 +335,8 @@ func TestBudgetAboveTheServersOwnLimitWarnsWhereItCanBeRead(t *testing.T) {
 	srv := testserver.Start(t, testserver.MongoConfig{Flags: []string{"--maxConns=20"}})
 	for role, warnings := range map[string]int{"clusterMonitor": 1, "read": 0} {
 		must(t, srv.CreateUser(t.Context(), role, password, "admin", role))
-		var log logBuffer
-		reg := newRegistry(t, pool.Config{Logger: log.logger()})
+		var log probe.Log
+		reg := newRegistry(t, pool.Config{Logger: log.Logger()})
 		warm(t, newSource(t, mongo.Config{URI: srv.URI(role, password, ""), Pool: pool.Options{Registry: reg}}), 2)
 		must(t, reg.Shutdown(t.Context()))
 		equal(t, role+": warnings in "+log.String(), strings.Count(log.String(), "server_limit=20"), warnings)

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -142,8 +143,8 @@ func TestNothingIsInherited(t *testing.T) {
 
 func TestFailedKillIsLogged(t *testing.T) {
 	tn := newTenant(t, setOfOne.Get(t).Members[0])
-	var log logBuffer
-	tn.Pool.Registry = newRegistry(t, pool.Config{Logger: log.logger()})
+	var log probe.Log
+	tn.Pool.Registry = newRegistry(t, pool.Config{Logger: log.Logger()})
 	tn.fill(t)
 	proxy := tn.throughProxy(t)
 	conn := connect(t, tn.source(t))

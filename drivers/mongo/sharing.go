@@ -77,10 +77,12 @@ func newSharing(key keyhash.Key, r recipe, opts pool.Options) (*sharing, error) 
 
 func (s *sharing) hold(ctx context.Context) (*share, error) {
 	for {
-		// This changes nothing, and fails once the registry is shut down. Callers who
-		// join a held client would otherwise keep it from draining.
-		if err := cmp.Or(ctx.Err(), s.pool.SetMaxOpen(pool.Unlimited)); err != nil {
-			return nil, err
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-s.id.registry.Done(): // Callers who join a held client would keep it from draining.
+			return nil, pool.ErrShutdown
+		default:
 		}
 		sh, first := join(s.id)
 		var err error

@@ -18,6 +18,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/faultproxy"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -41,7 +42,7 @@ type rig struct {
 	reg  *pool.Registry
 	user string
 	addr string // of the server, or of the proxy before it
-	logs logBuffer
+	logs probe.Log
 }
 
 func newRig(t *testing.T) *rig { return newRigOn(t, shared.Get(t)) }
@@ -263,56 +264,6 @@ func (r *rig) start(f func() error) (wait func() error) {
 			return nil
 		}
 	}
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
-// socketCounter is a dialer that counts exactly, which a server or proxy cannot: they
-// learn of a close a moment late.
-type socketCounter struct {
-	mu         sync.Mutex
-	open, peak int
-}
-
-func (c *socketCounter) add(n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open += n
-	c.peak = max(c.peak, c.open)
-}
-
-func (c *socketCounter) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	c.add(1)
-	return countedSocket{conn, sync.OnceFunc(func() { c.add(-1) })}, nil
-}
-
-type countedSocket struct {
-	net.Conn
-	closed func()
-}
-
-func (s countedSocket) Close() error {
-	defer s.closed()
-	return s.Conn.Close()
 }
 
 // tapping returns a dialer whose sockets send what tap makes of each write.

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -117,11 +118,11 @@ func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 	const tenants, callers, queries, budget = 200, 400, 6400, 100
 	dbs := make([]*sql.DB, tenants)
 	name := func(i int) string { return fmt.Sprintf("%s_%d", r.user, i) }
-	var sockets socketCounter
+	var sockets probe.Sockets
 	for i := range dbs {
 		r.ok(r.srv.CreateAccount(background, name(i), "", "")) // A password would only add hashing.
 		dbs[i] = r.open(mysql.Config{
-			DSN: r.srv.DSN(name(i), "", ""), Dial: sockets.dial,
+			DSN: r.srv.DSN(name(i), "", ""), Dial: sockets.Dial,
 			Pool: pool.Options{WaitTimeout: 5 * time.Minute, DialTimeout: time.Minute},
 		})
 		dbs[i].SetMaxIdleConns(50)
@@ -137,8 +138,8 @@ func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 			}
 		}
 	})
-	if sockets.peak != budget || refused() != 0 {
-		t.Errorf("%d sockets at the peak and %d refused, want %d and 0", sockets.peak, refused(), budget)
+	if sockets.Peak() != budget || refused() != 0 {
+		t.Errorf("%d sockets at the peak and %d refused, want %d and 0", sockets.Peak(), refused(), budget)
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 
 var one = pool.Options{MaxOpen: 1}
 
-// probe returns a query's value, or its error, which shows a session just as well.
-func probe(q querier, query string) string {
+// sessionState returns a query's value, or its error, which shows a session just as well.
+func sessionState(q querier, query string) string {
 	var v sql.NullString
 	if err := q.QueryRowContext(background, query).Scan(&v); err != nil {
 		return "error"
@@ -66,7 +66,7 @@ func TestNoBorrowerInheritsASession(t *testing.T) {
 		{"HANDLER other OPEN AS h; HANDLER t OPEN", "HANDLER t READ FIRST WHERE 0"},
 	} {
 		args := []any{1}[:strings.Count(c.change, "?")]
-		look := probe
+		look := sessionState
 		if strings.HasPrefix(c.change, "HANDLER") { // It has no row of one column to show.
 			look = func(q querier, query string) string {
 				return fmt.Sprint(errOf(q.ExecContext(background, query)) == nil)

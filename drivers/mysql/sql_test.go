@@ -92,7 +92,7 @@ func TestTransactionsKeepOneConnectionAndTheirOptions(t *testing.T) {
 		r.admin("KILL " + id)
 		r.awaitThreads("ID = "+id, 0)
 		for range 3 {
-			if probe(q, "SELECT 1") != "error" {
+			if sessionState(q, "SELECT 1") != "error" {
 				t.Errorf("a %T moved to another connection", q)
 			}
 		}

@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 )
 
@@ -29,24 +29,6 @@ func stopLoad(t *testing.T, l *load) {
 	}
 }
 
-// transcript is what the demo has printed so far.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (tr *transcript) Write(p []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.Write(p)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
-}
-
 func TestExampleAsPrometheusSeesIt(t *testing.T) {
 	needServers(t)
 	var s stack
@@ -59,7 +41,7 @@ func TestExampleAsPrometheusSeesIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Run("the demo on a running service", func(t *testing.T) {
-		var out transcript
+		var out probe.Log
 		if err := (demo{out: log.New(&out, "", 0), length: time.Second, service: s.service, prometheus: s.prometheus.Addr}).run(t.Context()); err != nil {
 			t.Fatal(err)
 		}
@@ -94,7 +76,7 @@ func watchServers(t *testing.T) (dir string, running func() int) {
 
 func TestStayingSaturatesTheBudgetUntilInterrupted(t *testing.T) {
 	_, running := watchServers(t)
-	var out transcript
+	var out probe.Log
 	ctx, interrupt := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() {

@@ -9,12 +9,12 @@ import (
 	"net"
 	"os"
 	"runtime/pprof"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pconn/pconn/internal/faultproxy"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/scope"
@@ -51,7 +51,7 @@ type target struct {
 	server  server
 	proxy   *faultproxy.Proxy
 	faults  deck
-	sockets socketCounter
+	sockets probe.Sockets
 	journal journal
 }
 
@@ -67,7 +67,7 @@ func startTarget(ctx context.Context, db database, reg *pool.Registry) (*target,
 	}
 	for tenant := range tenants {
 		opts := pool.Options{Registry: reg, MaxOpen: 4, MaxLifetime: 20 * time.Second, WaitThroughBackoff: tenant%2 == 0}
-		if err := db.open(ctx, tenant, t.proxy.Addr(), t.sockets.dial, opts); err != nil {
+		if err := db.open(ctx, tenant, t.proxy.Addr(), t.sockets.Dial, opts); err != nil {
 			t.close()
 			return nil, err
 		}
@@ -157,7 +157,7 @@ func (t *target) request(ctx context.Context, tenant int, timeout time.Duration)
 // verify is the final check, once nothing is writing.
 func (t *target) verify(ctx context.Context) error {
 	summary, err := t.journal.audit(func(tenant int, found func(int)) error { return t.db.stored(ctx, tenant, found) })
-	peak := t.sockets.peak()
+	peak := t.sockets.Peak()
 	log.Printf("%v: %d faults, %d dials, at most %d of %d sockets; %s", t.db, t.faults.dealt, t.proxy.Stats().Accepted, peak, budget, summary)
 	if peak > budget {
 		err = errors.Join(err, fmt.Errorf("%d sockets were open at once, with a budget of %d", peak, budget))
@@ -166,43 +166,4 @@ func (t *target) verify(ctx context.Context) error {
 		return fmt.Errorf("%v: %w", t.db, err)
 	}
 	return nil
-}
-
-// socketCounter counts sockets apart from the pool's own books. The proxy's count
-// would not do: it sees a close late.
-type socketCounter struct {
-	mu         sync.Mutex
-	open, most int
-}
-
-func (c *socketCounter) add(n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open += n
-	c.most = max(c.most, c.open)
-}
-
-func (c *socketCounter) peak() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.most
-}
-
-func (c *socketCounter) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	c.add(1)
-	return countedConn{conn.(*net.TCPConn), sync.OnceFunc(func() { c.add(-1) })}, nil
-}
-
-type countedConn struct {
-	*net.TCPConn
-	uncount func()
-}
-
-func (c countedConn) Close() error {
-	c.uncount()
-	return c.TCPConn.Close()
 }
