@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"net"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/probe"
 	"github.com/pconn/pconn/internal/testserver"
 	"github.com/pconn/pconn/pool"
 )
@@ -244,4 +246,43 @@ func TestSlotComesBackWhenTheKillCannotConnect(t *testing.T) {
 	conn.Close()
 	r.awaitNoSockets()
 	r.awaitLog("could not be killed")
+}
+
+// lateSocket stands for the driver's watcher losing the processor as it closes a socket:
+// the first Close wakes the reader, and leaves the socket open until the test ends.
+type lateSocket struct {
+	net.Conn
+	calls atomic.Int32
+	ended <-chan struct{}
+}
+
+func (s *lateSocket) Close() error {
+	if s.calls.Add(1) == 1 {
+		_ = s.SetDeadline(time.Now())
+		<-s.ended
+	}
+	return s.Conn.Close()
+}
+
+func TestASlotIsReusedOnlyOnceItsSocketIsClosed(t *testing.T) {
+	r := newRig(t)
+	proxy := r.proxy()
+	var sockets probe.Sockets
+	var dials atomic.Int32
+	db := r.open(mysql.Config{
+		Pool: pool.Options{MaxOpen: 1, PingTimeout: 50 * time.Millisecond},
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := sockets.Dial(ctx, network, address)
+			if err == nil && dials.Add(1) == 1 {
+				conn = &lateSocket{Conn: conn, ended: t.Context().Done()}
+			}
+			return conn, err
+		},
+	})
+	r.ok(db.Ping())
+	proxy.BlackHoleExisting()
+	r.ok(db.Ping())
+	if dials.Load() != 2 || sockets.Peak() != 1 {
+		t.Errorf("%d dials and %d sockets at once, want 2 and 1", dials.Load(), sockets.Peak())
+	}
 }

@@ -77,7 +77,7 @@ func (c *connector) Dial(ctx context.Context) (*sqlconn.Real, error) {
 		return nil, err
 	}
 	if err := s.inspect(ctx); err != nil {
-		_ = s.conn.Close()
+		s.logOut()
 		return nil, &dialError{err, faultOf(err, c.ownRoute)}
 	}
 	return sqlconn.NewReal(s.conn, s), nil

@@ -125,16 +125,19 @@ func (s *session) hangUp() {
 // Close holds the slot until the abandoned work is killed, so that the server's
 // threads stay within the budget too.
 func (s *session) Close() error {
-	stuck := time.AfterFunc(sqlconn.Grace, s.hangUp)
-	err := s.conn.Close()
-	stuck.Stop()
+	s.logOut()
 	if s.abandoned.Load() {
 		s.kill()
 	}
-	if s.hungUp.Load() {
-		return nil
-	}
-	return err
+	return nil
+}
+
+// logOut returns with the socket closed. After a cancellation the driver's own Close
+// does not, since it leaves that to another goroutine.
+func (s *session) logOut() {
+	defer time.AfterFunc(sqlconn.Grace, s.hangUp).Stop()
+	_ = s.conn.Close() // The server needs no goodbye.
+	s.hangUp()
 }
 
 // Print is the driver's logger for this connection.

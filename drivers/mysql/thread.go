@@ -92,7 +92,7 @@ func (c *connector) kill(t thread) {
 	s, err := c.login(ctx)
 	if err == nil {
 		_, err = s.conn.ExecContext(ctx, fmt.Sprintf("KILL IF(%s = X'%x', %d, 0)", serverRun, t.run, t.id), nil)
-		_ = s.conn.Close()
+		s.logOut()
 	}
 	if err != nil && errorNumber(err) != errNoSuchThread {
 		c.log.Warn("pconn: a cancelled statement could not be killed and may still run", "pool", c.name, "thread", t.id, "error", err.Error())

@@ -75,7 +75,8 @@ type watched struct {
 	closed func()
 }
 
+// Close counts first: it wakes a blocked reader, who may go on to dial before it returns.
 func (w watched) Close() error {
-	defer w.closed()
+	w.closed()
 	return w.TCPConn.Close()
 }
