@@ -22,7 +22,8 @@ const (
 
 // passes are the arguments of go test. Short turns, and many, cancel out the most drift.
 var passes = []string{
-	". -bench ^Benchmark(Checkout|Keys|Waiters)$ -benchtime 200ms -rounds 10",
+	". -bench ^BenchmarkCheckout$ -benchtime 50ms -rounds 60",
+	". -bench ^Benchmark(Keys|Waiters)$ -benchtime 100ms -rounds 10",
 	". -bench ^Benchmark(Connect|MySQLQuery|MongoQuery)$ -benchtime 100ms -rounds 40",
 	". -bench ^Benchmark(KeyMemory|Churn|InfoLock|ThousandConnects|Tenants|Harm.*)$ -benchtime 1x -rounds 3",
 	"../scope -bench ^BenchmarkFanOut$ -benchtime 1x -count 3",
