@@ -30,7 +30,7 @@ func chart(res *results) string {
 	}
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="640" height="%d" font-family="sans-serif" font-size="13">
 <rect width="640" height="%[1]d" fill="white"/>
-<text x="16" y="26" font-size="15">One checkout and return; shorter is better</text>
+<text x="16" y="26" font-size="15">One checkout and return. Shorter is better; each load has its own scale.</text>
 %s</svg>
 `, y+16, body.String())
 }
