@@ -184,6 +184,10 @@ func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 	}
 	base, _, err := srv.Connections(t.Context())
 	must(t, err)
+	// Under load some slot is always dialing or closing, so only this is sure to fill the budget.
+	for _, src := range sources[:20] {
+		warm(t, src, 1)
+	}
 	var callers errgroup.Group
 	for caller := range 64 {
 		callers.Go(func() error {
