@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -61,7 +62,7 @@ func everything(t testing.TB) prometheus.Collector {
 	check(reg.SetClass("batch", pool.Class{Max: 5, Reserved: 1}))
 	check(reg.Cap(pool.Match{User: "app"}, 4))
 	check(reg.Block(pool.Match{Database: "gone"}))
-	driverapi.SetHosts(reg, "db:1,db:2", []driverapi.Host{{Server: "db:1", Role: "primary"}})
+	testreg.SetHosts(t, reg, "db:1,db:2", driverapi.Host{Server: "db:1", Role: "primary"})
 	borrow(t, reg, key("db:1", "app"))
 	return NewCollector(reg, Options{})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -62,26 +63,28 @@ func TestMovesKillsAndOverloadShow(t *testing.T) {
 func TestListsAreCappedAndKeepTheOneInTrouble(t *testing.T) {
 	const n = 300
 	reg := newRegistry(t, pool.Config{})
+	testreg.SetHosts(t, reg, "none")
+	withoutLists := len(scrape(t, NewCollector(reg, Options{})))
 	for i := range n {
 		check(reg.Cap(pool.Match{User: fmt.Sprint("user", i)}, 2))
 		check(reg.Block(pool.Match{Database: fmt.Sprint("db", i)}))
-		driverapi.SetHosts(reg, fmt.Sprint("list", i), []driverapi.Host{{Server: host(i), Role: "primary"}})
+		testreg.SetHosts(t, reg, fmt.Sprint("list", i), driverapi.Host{Server: host(i), Role: "primary"})
 	}
-	driverapi.SetHosts(reg, "zone", []driverapi.Host{{Server: "z:1", Role: "replica", Lag: 3 * time.Second}})
-	driverapi.SetHosts(reg, "new", []driverapi.Host{{Server: "n:1", Role: "unknown"}})
+	testreg.SetHosts(t, reg, "zone", driverapi.Host{Server: "z:1", Role: "replica", Lag: 3 * time.Second})
+	testreg.SetHosts(t, reg, "new", driverapi.Host{Server: "n:1", Role: "unknown"})
 	got := scrape(t, NewCollector(reg, Options{}))
 	got.want(t, map[string]float64{
 		"pconn_cap_sockets_limit": 2 * n, "pconn_blocks": n, "pconn_hosts": n + 2,
 		"pconn_no_primary": 1, "pconn_no_primary host_list=zone": 1, "pconn_host_lag_seconds server=z:1": 3,
 	})
-	if most := 6*(maxListed+1) + len(processGauges); len(got) > most {
+	if most := 6*(maxListed+1) + withoutLists; len(got) > most {
 		t.Errorf("%d series, want at most %d", len(got), most)
 	}
 }
 
 func TestConstLabelsKeepTheNamesThatWereFree(t *testing.T) {
 	reg := newRegistry(t, pool.Config{})
-	driverapi.SetHosts(reg, "list", []driverapi.Host{{Server: "db:1", Role: "replica"}})
+	testreg.SetHosts(t, reg, "list", driverapi.Host{Server: "db:1", Role: "replica"})
 	labels := prometheus.Labels{"cluster": "eu", "role": "web", "class": "a", "host_role": "mine"}
 	scrape(t, NewCollector(reg, Options{ConstLabels: labels})).want(t, map[string]float64{"pconn_hosts host_role=mine host_role_=replica": 1})
 }

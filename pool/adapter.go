@@ -10,7 +10,7 @@ import (
 
 // dialer and resource hide the type of a connection from the rest of the package.
 type dialer interface {
-	dial(ctx context.Context) (resource, error)
+	dial(ctx context.Context, s slot) (resource, error)
 	adopt(ctx context.Context, r resource) error
 	classify(err error) Fault
 	sameType(other dialer) bool
@@ -36,8 +36,14 @@ type adapter[C any] struct {
 	mover         driverapi.Mover[C] // nil while moves are off
 }
 
-func (a *adapter[C]) dial(ctx context.Context) (resource, error) {
-	value, err := a.connector.Dial(ctx)
+func (a *adapter[C]) dial(ctx context.Context, s slot) (resource, error) {
+	var value C
+	var err error
+	if d, ok := a.connector.(driverapi.SlotDialer[C]); ok {
+		value, err = d.DialInto(ctx, s)
+	} else {
+		value, err = a.connector.Dial(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ type request struct {
 	queue.Place[waiter]
 	ctx     context.Context
 	ended   <-chan struct{} // ctx.Done()
-	done    <-chan struct{} // the same, unless ctx is a driverapi.Detour
+	done    <-chan struct{} // the same, unless a driver may end the wait
 	task    *borrow.Ledger  // or nil
 	lane    *lane
 	expires instant // at WaitTimeout
@@ -22,6 +22,7 @@ type request struct {
 	silentSince instant
 
 	waited, moved bool
+	waitedBefore  instant
 }
 
 // borrower is what a connection remembers of the caller who has it.
@@ -41,11 +42,31 @@ type borrower struct {
 // ctx ends or [Options.WaitTimeout] passes. If ctx belongs to a scope's task, the
 // lease is released when that task ends, at the latest.
 func (p *Pool[C]) Acquire(ctx context.Context) (Lease[C], error) {
+	return p.acquire(ctx, &driverapi.Call{})
+}
+
+func (p *Pool[C]) acquire(ctx context.Context, call *driverapi.Call) (Lease[C], error) {
 	var q request
 	record := q.init(ctx, p.reg)
+	q.waitedBefore = call.Waited
+	if leave := call.Leave; leave != nil {
+		attempt, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go func() {
+			select {
+			case <-leave:
+				cancel()
+			case <-attempt.Done():
+			}
+		}()
+		q.ctx, q.ended = attempt, attempt.Done()
+	}
 	c, err := p.checkOut(&q)
 	if err != nil {
-		if _, isDetour := ctx.(driverapi.Detour); !isDetour {
+		if ctx.Err() == nil && q.ctx.Err() != nil {
+			err = driverapi.ErrLeft
+		}
+		if !call.Tentative {
 			p.countFailure(err)
 			p.traceCheckout(&q, nil, err)
 		}
@@ -70,9 +91,6 @@ func (q *request) init(ctx context.Context, r *Registry) (record bool) {
 	q.Deadline = queue.Never
 	if q.ended = ctx.Done(); q.ended != nil {
 		q.done = q.ended
-		if detour, ok := ctx.(driverapi.Detour); ok {
-			q.done = detour.CallerDone()
-		}
 		q.MayHangUp = q.done != nil
 		if deadline, ok := ctx.Deadline(); ok {
 			q.Deadline = min(deadline.Sub(r.epoch), forever)
@@ -122,7 +140,7 @@ func (h *handle) arrive(q *request, class string) (*conn, *waiter, error) {
 		r.unlock()
 		return c, nil, nil
 	}
-	q.expires = now + p.settings.waitTimeout
+	q.expires = now + p.settings.waitTimeout - q.waitedBefore
 	w := q.enqueueLocked(now)
 	if !r.settledLocked() {
 		r.dispatchLocked(now)

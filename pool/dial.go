@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/pool/internal/health"
 )
 
@@ -22,8 +21,8 @@ func (l *lane) dialLocked(caller context.Context, now instant) {
 	var movable bool
 	var failure *dialError
 	c.backgroundLocked(p.settings.dialTimeout, func(ctx context.Context) (err error) {
-		ctx = driverapi.WithSlot(r.traceDialStart(ctx, caller), slot{c})
-		if c.resource, err = p.dialer.dial(ctx); err != nil {
+		ctx = context.WithValue(r.traceDialStart(ctx, caller), slotKey{}, slot{c})
+		if c.resource, err = p.dialer.dial(ctx, slot{c}); err != nil {
 			failure = p.newDialError(err)
 			failure.fault = p.dialer.classify(err)
 			r.traceDial(l, now, failure)

@@ -219,14 +219,14 @@ func (l *lane) timeoutLocked(waited time.Duration, ctxErr error, now instant) er
 	return err
 }
 
-// maxOpenError implements driverapi.MaxOpenError.
+// maxOpenError is a timeout at MaxOpen.
 type maxOpenError struct {
 	*timeoutError
 	pool    *keyPool
 	maxOpen int
 }
 
-func (e *maxOpenError) WithHandleLimit(conns int) error {
+func (e *maxOpenError) withHandleLimit(conns int) error {
 	if conns <= e.maxOpen {
 		return e
 	}

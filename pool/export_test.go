@@ -1,9 +1,18 @@
 package pool
 
 import (
+	"context"
 	"testing/synctest"
 	"time"
+
+	"github.com/pconn/pconn/internal/driverapi"
 )
+
+// Port returns what For gives to a connector that asks for it.
+func (p *Pool[C]) Port() driverapi.Port[Lease[C]] { return port[C]{p} }
+
+// SlotOf returns what a driverapi.SlotDialer gets beside that context.
+func SlotOf(dialCtx context.Context) driverapi.Slot { return dialCtx.Value(slotKey{}).(slot) }
 
 // Lagging runs f while the registry's clock reads d too early, as it does for a
 // goroutine that is descheduled between reading it and getting the lock.

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -171,11 +172,19 @@ func (r *rig) must(err error) {
 
 func (r *rig) pool(name string, c pool.Connector[*fakeConn], opts pool.Options) *fakePool {
 	r.Helper()
+	return r.poolOf(keyOf(name), c, opts)
+}
+
+func (r *rig) poolOf(key keyhash.Key, c pool.Connector[*fakeConn], opts pool.Options) *fakePool {
+	r.Helper()
 	opts.Registry = r.reg
-	p, err := pool.For(keyOf(name), c, opts)
+	p, err := pool.For(key, c, opts)
 	r.must(err)
 	return p
 }
+
+// port returns the pool as a driver sees it.
+func (*rig) port(p *fakePool) driverapi.Port[fakeLease] { return p.Port() }
 
 func (r *rig) acquire(p *fakePool) fakeLease {
 	r.Helper()

@@ -5,8 +5,6 @@ import (
 	"runtime"
 	"slices"
 	"time"
-
-	"github.com/pconn/pconn/internal/driverapi"
 )
 
 // Info describes a registry. It holds no secret.
@@ -135,18 +133,6 @@ type HostInfo struct {
 	Server, Role string
 	// Lag is how far a replica is behind.
 	Lag time.Duration
-}
-
-func init() {
-	driverapi.SetHosts = func(registry driverapi.Registry, cluster string, hosts []driverapi.Host) {
-		r, _ := registry.(*Registry)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.clusters, cluster)
-		for _, h := range hosts {
-			r.clusters[cluster] = append(r.clusters[cluster], HostInfo(h))
-		}
-	}
 }
 
 // infoBatch is how many items Info reads before it lets checkouts have the lock.

@@ -24,7 +24,7 @@ func (s stack) LogValue() slog.Value {
 // watchForLeak records the stack of Acquire's caller.
 func (c *conn) watchForLeak() {
 	borrower := make(stack, 32)
-	borrower = borrower[:runtime.Callers(3, borrower)]
+	borrower = borrower[:runtime.Callers(4, borrower)]
 	p := c.pool
 	now := p.reg.lock()
 	defer p.reg.unlock()

@@ -116,6 +116,9 @@ func For[C any](key keyhash.Key, connector Connector[C], opts Options) (*Pool[C]
 	}
 
 	typedPool := &Pool[C]{handle{reg: p.reg, key: p.key, server: p.settings.server, class: p.settings.class, pool: p}}
+	if attacher, ok := connector.(driverapi.Attacher[Lease[C]]); ok {
+		attacher.Attach(port[C]{typedPool})
+	}
 	p.reg.lock()
 	defer p.reg.unlock()
 	if _, err = typedPool.findLocked(); err != nil {

@@ -15,6 +15,9 @@ import (
 // slot is a connection's place in the budgets, as its connector sees it.
 type slot struct{ conn *conn }
 
+// slotKey finds the slot in the context of a dial.
+type slotKey struct{}
+
 // Grow raises the weight of a connection, for a connector that finds it needs more
 // sockets. The context is the one that Dial got for that connection, and works here
 // until the connection is closed. Later connections of the pool start at that weight.
@@ -23,7 +26,7 @@ type slot struct{ conn *conn }
 // then fails is repeated once there is room. A connection in use may try again, and is
 // otherwise closed when it is returned.
 func Grow(dialCtx context.Context, weight int) error {
-	s, ok := driverapi.SlotOf(dialCtx).(slot)
+	s, ok := dialCtx.Value(slotKey{}).(slot)
 	if !ok {
 		return errors.New("pconn: Grow needs the context that the pool passed to Dial")
 	}
@@ -169,16 +172,22 @@ func (s slot) WorthHolding() bool {
 	return c.lane.class.Held+c.lane.classRoomLocked() >= roomyLimit && !slices.ContainsFunc(p.rooms, small) && slices.ContainsFunc(p.rooms, crowded)
 }
 
-// Join implements driverapi.Slot.
-func (s slot) Join(joiner driverapi.Pool) error {
-	c, r := s.conn, s.conn.reg
-	h, ok := joiner.(interface{ ownHandle() *handle })
-	if !ok || h.ownHandle().reg != r {
+// KillMissed implements driverapi.Slot.
+func (s slot) KillMissed() {
+	r := s.conn.reg
+	r.lock()
+	defer r.unlock()
+	r.countersLocked(s.conn.pool.settings.server).killMisses++
+}
+
+func (h *handle) join(c *conn) error {
+	r := c.reg
+	if h.reg != r {
 		return driverapi.ErrRetired
 	}
 	now := r.lock()
 	defer r.unlock()
-	p, err := h.ownHandle().findLocked()
+	p, err := h.findLocked()
 	switch {
 	case err != nil:
 		return err
@@ -195,5 +204,3 @@ func (s slot) Join(joiner driverapi.Pool) error {
 	}
 	return nil
 }
-
-func (h *handle) ownHandle() *handle { return h }

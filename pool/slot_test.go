@@ -3,16 +3,18 @@ package pool_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
-func slotOf(lease fakeLease) driverapi.Slot { return driverapi.SlotOf(lease.Conn().dialCtx) }
+func slotOf(lease fakeLease) driverapi.Slot { return pool.SlotOf(lease.Conn().dialCtx) }
 
 // extend takes up to n spare sockets, which are given back as soon as they are recalled.
 func extend(lease fakeLease, n int) (taken int) {
@@ -95,9 +97,7 @@ func TestLoginsBeyondTheBudgetAreShownAndAwaited(t *testing.T) {
 }
 
 func (r *rig) database(name string) *fakePool {
-	p, err := pool.For(keyhash.Key{Driver: "fake", Hosts: []string{"db:1"}, User: "app", Database: name}, new(fake), pool.Options{Registry: r.reg})
-	r.must(err)
-	return p
+	return r.poolOf(keyhash.Key{Driver: "fake", Hosts: []string{"db:1"}, User: "app", Database: name}, new(fake), pool.Options{})
 }
 
 func TestJoiningALeasedConnection(t *testing.T) {
@@ -126,7 +126,7 @@ func TestJoiningALeasedConnection(t *testing.T) {
 		run(t, pool.Config{MaxConnsPerServer: 1}, func(r *rig) {
 			lease, other := r.acquire(r.database("own")), r.database("joiner")
 			r.must(tc.before(r))
-			if err := slotOf(lease).Join(other); !errors.Is(err, tc.want) {
+			if err := r.port(other).Join(lease); !errors.Is(err, tc.want) {
 				r.Errorf("after %s: got %v, want %v", name, err, tc.want)
 			}
 		})
@@ -136,11 +136,11 @@ func TestJoiningALeasedConnection(t *testing.T) {
 func TestKillingOneDatabaseSparesThoseThatJoinedIt(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		lease, other := r.acquire(r.database("own")), r.database("joiner")
-		r.must(slotOf(lease).Join(other))
+		r.must(r.port(other).Join(lease))
 		n, err := r.reg.Kill(pool.Match{Database: "own"})
 		r.must(err)
 		equal(r, "leases ended", n, 0)
-		is(r, slotOf(lease).Join(other), driverapi.ErrRetired)
+		is(r, r.port(other).Join(lease), driverapi.ErrRetired)
 		n, err = r.reg.Kill(pool.Match{User: "app"})
 		r.must(err)
 		equal(r, "leases ended for the account", n, 1)
@@ -151,10 +151,12 @@ func TestAHandlesHigherLimitIsNamed(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		p := r.pool("a", new(fake), pool.Options{MaxOpen: 2})
 		r.hold(p, 2)
-		atMaxOpen, ok := errors.AsType[driverapi.MaxOpenError](queryWithin(r.Context(), time.Second, p, 0))
-		equal(r, "a MaxOpenError", ok, true)
-		equal(r, "text at an equal limit", atMaxOpen.WithHandleLimit(2).Error(), atMaxOpen.Error())
-		is(r, atMaxOpen.WithHandleLimit(50), pool.ErrTimeout, "SetMaxOpenConns(50)")
+		timeoutAt := func(handleLimit int) error {
+			_, err := r.port(p).Acquire(r.within(time.Second), driverapi.Call{HandleLimit: func() int { return handleLimit }})
+			return err
+		}
+		equal(r, "an equal limit is named", strings.Contains(timeoutAt(2).Error(), "SetMaxOpenConns"), false)
+		is(r, timeoutAt(50), pool.ErrTimeout, "SetMaxOpenConns(50)")
 		equal(r, "shown", r.info().Pools[0].HandleLimit, 50)
 		r.must(p.SetMaxOpen(50))
 		equal(r, "shown once MaxOpen is raised", r.info().Pools[0].HandleLimit, 0)
@@ -163,10 +165,10 @@ func TestAHandlesHigherLimitIsNamed(t *testing.T) {
 
 func TestADriverPublishesItsHosts(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		driverapi.SetHosts(r.reg, "a,b", []driverapi.Host{{Server: "a", Role: "down"}})
-		driverapi.SetHosts(r.reg, "a,b", []driverapi.Host{{Server: "b", Role: "replica", Lag: time.Second}})
+		testreg.SetHosts(r, r.reg, "a,b", driverapi.Host{Server: "a", Role: "down"})
+		testreg.SetHosts(r, r.reg, "a,b", driverapi.Host{Server: "b", Role: "replica", Lag: time.Second})
 		equal(r, "host", r.info().Clusters[0].Hosts[0], pool.HostInfo{Server: "b", Role: "replica", Lag: time.Second})
-		driverapi.SetHosts(r.reg, "a,b", nil)
+		testreg.SetHosts(r, r.reg, "a,b")
 		equal(r, "clusters", len(r.info().Clusters), 0)
 	})
 }
@@ -192,7 +194,7 @@ func TestTheSparesOfAFailedDialAreNotRecalled(t *testing.T) {
 		a := r.pool("a", f, pool.Options{})
 		r.acquire(a)
 		f.onDial = func(ctx context.Context) error {
-			driverapi.SlotOf(ctx).Extend(func() { recalls.Add(1) })
+			pool.SlotOf(ctx).Extend(func() { recalls.Add(1) })
 			return errDenied
 		}
 		is(r, queryWithin(r.Context(), ms, a, 0), errDenied)

@@ -19,6 +19,8 @@ type Stats struct {
 	Moves, MoveErrors uint64
 	// ExtraDials counts logins beyond the budget, which kill cancelled statements.
 	ExtraDials uint64
+	// KillMisses counts the kills that may have left cancelled work running on the server.
+	KillMisses uint64
 	// Timeouts counts callers who got ErrTimeout in a pool's queue.
 	Timeouts uint64
 	// Failures counts failed checkouts, with an entry for each reason:
@@ -142,7 +144,7 @@ const maxCounted = 256
 // counters is Stats in a form that is cheap to update and to copy.
 type counters struct {
 	dials, dialErrors, pingFailures, timeouts, leaks uint64
-	moves, moveErrors, extraDials                    uint64
+	moves, moveErrors, extraDials, killMisses        uint64
 	extra                                            int // logins beyond the budget that are open now
 
 	failures         [len(failureReasons)]uint64
@@ -163,7 +165,7 @@ func (r *Registry) countersLocked(server string) *counters {
 func (c *counters) public() Stats {
 	s := Stats{
 		Dials: c.dials, DialErrors: c.dialErrors, PingFailures: c.pingFailures, Timeouts: c.timeouts, Leaks: c.leaks,
-		Moves: c.moves, MoveErrors: c.moveErrors, ExtraDials: c.extraDials,
+		Moves: c.moves, MoveErrors: c.moveErrors, ExtraDials: c.extraDials, KillMisses: c.killMisses,
 		Failures: map[string]uint64{}, Closes: map[string]uint64{}, Wait: c.wait.public(), Hold: c.hold.public(), Dial: c.dial.public(),
 	}
 	s.Checkouts = s.Wait.Count

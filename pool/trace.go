@@ -1,14 +1,12 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/keyhash"
 )
 
@@ -91,22 +89,11 @@ func (h *handle) reportCheckout(q *request, c *conn, err error) {
 	if q.lane != nil {
 		e.Class, e.Took = q.lane.className, h.reg.now()-q.Arrived
 	}
-	if detour, ok := q.ctx.(driverapi.Detour); ok && detour.Waited() > 0 {
+	if q.waitedBefore > 0 {
 		e.Waited = true
-		e.Took += detour.Waited()
+		e.Took += q.waitedBefore
 	}
 	h.reg.emitCheckout(q.ctx, e)
-}
-
-func init() {
-	driverapi.ReportFailure = func(ctx context.Context, p driverapi.Pool, took time.Duration, err error) {
-		owner, _ := p.(interface{ ownHandle() *handle })
-		h := owner.ownHandle()
-		h.countFailure(err)
-		e := newEvent(&h.key, h.server, cmp.Or(classOf(ctx), h.class))
-		e.Err, e.Waited, e.Took = err, true, took
-		h.reg.emitCheckout(ctx, e)
-	}
 }
 
 func (r *Registry) emitCheckout(ctx context.Context, e Event) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/testing/probe"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -192,8 +193,8 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			s.t.Cleanup(func() { time.Sleep(time.Second) })
 		}, []string{"logins db:1 3 []"}},
 		{"no primary", func(s scene) {
-			driverapi.SetHosts(s.Registry, "new", []driverapi.Host{{Server: "c", Role: "unknown"}})
-			driverapi.SetHosts(s.Registry, "a,b", []driverapi.Host{{Server: "a", Role: "down"}, {Server: "b", Role: "replica"}})
+			testreg.SetHosts(s.t, s.Registry, "new", driverapi.Host{Server: "c", Role: "unknown"})
+			testreg.SetHosts(s.t, s.Registry, "a,b", driverapi.Host{Server: "a", Role: "down"}, driverapi.Host{Server: "b", Role: "replica"})
 			s.call(s.t.Context(), 2, "a@db", fake{}, pool.Options{MaxOpen: 1})
 		}, []string{"no_primary a,b 0 []", "pool_full db:1 1 [a]"}},
 		{"the longest queue first", func(s scene) {

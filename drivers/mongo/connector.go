@@ -25,6 +25,7 @@ var resolver uri.Resolver = net.DefaultResolver
 // connector makes a recipe's clients the connections of a pool.
 type connector struct {
 	recipe
+	driverapi.Attachment[pool.Lease[*client]]
 	name     string         // of the pool
 	family   keyhash.Secret // the key, without its database and persist id
 	registry *pool.Registry
@@ -39,6 +40,7 @@ var _ interface {
 	pool.Classifier
 	pool.Recycler[*client]
 	pool.Inspector[*client]
+	driverapi.SlotDialer[*client]
 	driverapi.Mover[*client]
 	driverapi.Aborter[*client]
 	driverapi.Interruptible[*client]
@@ -63,7 +65,10 @@ func (k *connector) Adopt(context.Context, *client) error { return nil }
 
 func (k *connector) DefaultServerLimit() int { return defaultServerLimit }
 
-func (k *connector) Dial(ctx context.Context) (dialed *client, err error) {
+// Dial makes a client that belongs to no pool.
+func (k *connector) Dial(ctx context.Context) (*client, error) { return k.DialInto(ctx, nil) }
+
+func (k *connector) DialInto(ctx context.Context, slot driverapi.Slot) (dialed *client, err error) {
 	uri, err := k.uri.Resolve(ctx, resolver, k.hostCheck)
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		err = unreachable{err} // Whether the hosts are acceptable is for each key to say.
@@ -75,7 +80,7 @@ func (k *connector) Dial(ctx context.Context) (dialed *client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{uri: func() string { return uri }, login: &login{credentials: k.credentials}, slot: driverapi.SlotOf(ctx)}
+	c := &client{uri: func() string { return uri }, login: &login{credentials: k.credentials}, slot: slot}
 	c.sessions.kill = func(s session) *killBatch { return k.kill(c, s) }
 	defer func() {
 		if dialed == nil { // Also when a hook of the user's has panicked.

@@ -28,10 +28,12 @@ const (
 // and so other pools, than the first.
 type sharing struct {
 	id     shareID
-	pool   *pool.Pool[*client]
+	pool   port
 	digest keyhash.Digest
 	opts   pool.Options
 }
+
+type port = driverapi.Port[pool.Lease[*client]]
 
 type shareID struct {
 	registry  *pool.Registry
@@ -72,17 +74,16 @@ func newSharing(key keyhash.Key, r recipe, opts pool.Options) (*sharing, error) 
 	opts.MinIdle = 0
 	opts.LeakAfter = pool.Never
 	k := newConnector(key, r, opts)
-	p, err := pool.For(key, k, opts)
-	if err != nil {
+	if _, err := pool.For(key, k, opts); err != nil {
 		return nil, err
 	}
-	return &sharing{shareID{opts.Registry, opts.Server, key.PersistID, k.family}, p, key.Digest(), opts}, nil
+	return &sharing{shareID{opts.Registry, opts.Server, key.PersistID, k.family}, k.Port(), key.Digest(), opts}, nil
 }
 
 func (s *sharing) hold(ctx context.Context) (*share, error) {
 	began := time.Now()
 	failed := func(err error) error {
-		driverapi.ReportFailure(ctx, s.pool, time.Since(began), err)
+		s.pool.ReportFailure(ctx, time.Since(began), err)
 		return err
 	}
 	for {
@@ -159,9 +160,9 @@ func (s *sharing) reset() {
 	delete(shares.current, s.id)
 }
 
-func (sh *share) acquire(ctx context.Context, p *pool.Pool[*client]) (err error) {
+func (sh *share) acquire(ctx context.Context, p port) (err error) {
 	defer close(sh.ready)
-	if sh.lease, err = p.Acquire(ctx); err != nil {
+	if sh.lease, err = p.Acquire(ctx, driverapi.Call{}); err != nil {
 		sh.retire()
 		if ctx.Err() == nil {
 			sh.err = err
@@ -219,7 +220,7 @@ func (s *sharing) admit(ctx context.Context, sh *share) error {
 		sh.retire()
 		return driverapi.ErrRetired
 	}
-	err := c.slot.Join(s.pool)
+	err := s.pool.Join(sh.lease)
 	if errors.Is(err, driverapi.ErrWanted) {
 		return sh.drain(ctx)
 	}

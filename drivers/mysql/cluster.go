@@ -28,6 +28,7 @@ type cluster struct {
 	changed chan struct{}      // closed and replaced at each update
 
 	// Of the current watch.
+	controls               driverapi.Controls
 	stop                   context.CancelFunc // nil while there is none
 	lastCall               roles.Instant
 	pingTimeout, idleAfter time.Duration
@@ -144,7 +145,7 @@ func (c *cluster) publishLocked() {
 	}
 	if !slices.Equal(hosts, c.published) {
 		c.published = hosts
-		driverapi.SetHosts(c.registry, c.name, hosts)
+		c.controls.SetHosts(c.name, hosts)
 	}
 }
 

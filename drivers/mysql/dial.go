@@ -25,6 +25,7 @@ import (
 // connector dials for one pool, and holds what its sessions have in common.
 type connector struct {
 	sqlconn.Connector
+	sqlconn.Attachment
 	// configure holds the secrets, where no fmt verb can reach them.
 	configure      func(context.Context, gomysql.Logger) (*gomysql.Config, error)
 	prepareSession func(context.Context, *sql.Conn) error // or nil
@@ -97,12 +98,16 @@ func newConnector(c *Config, parsed *dsn.DSN, key keyhash.Key) *connector {
 
 func sessionOf(r *sqlconn.Real) *session { return r.Session().(*session) }
 
-func (c *connector) Dial(ctx context.Context) (_ *sqlconn.Real, err error) {
+// Dial makes a connection that belongs to no pool.
+func (c *connector) Dial(ctx context.Context) (*sqlconn.Real, error) { return c.DialInto(ctx, nil) }
+
+// DialInto implements driverapi.SlotDialer.
+func (c *connector) DialInto(ctx context.Context, slot driverapi.Slot) (_ *sqlconn.Real, err error) {
 	s, err := c.loginForPool(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.slot = driverapi.SlotOf(ctx)
+	s.slot = slot
 	r := sqlconn.NewReal(s.conn, s)
 	ready := false
 	defer func() { // The hook may panic.

@@ -37,8 +37,7 @@ type probe struct {
 	oldSyntax bool // the server is from before SHOW REPLICA STATUS
 	finding
 
-	pool   atomic.Pointer[pool.Pool[*probe]] // once it has been borrowed
-	barred atomic.Bool                       // it was closed because an operator off-boarded or blocked its account
+	barred atomic.Bool // it was closed because an operator off-boarded or blocked its account
 }
 
 // finding is the outcome of a probe's latest reading.
@@ -49,7 +48,10 @@ type finding struct {
 }
 
 // prober is the connector of probes.
-type prober struct{ connector *connector }
+type prober struct {
+	connector *connector
+	*driverapi.Attachment[pool.Lease[*probe]]
+}
 
 // borrowProbe returns a probe of the member's host, which has just taken a reading with the
 // member's account.
@@ -58,7 +60,7 @@ func (m *member) borrowProbe(ctx context.Context) (pool.Lease[*probe], error) {
 	key.Options = keyhash.NewSecret(key.PersistID + " watch " + key.Options.Reveal())
 	key.Database = ""
 	key.PersistID = watchID
-	probes, err := pool.For(key, prober{m.connector}, pool.Options{
+	probes, err := pool.For(key, prober{m.connector, new(driverapi.Attachment[pool.Lease[*probe]])}, pool.Options{
 		Registry:    m.options.Registry,
 		MaxOpen:     2, // The second is for a dial beside a silent ping.
 		PingTimeout: m.options.PingTimeout,
@@ -69,20 +71,18 @@ func (m *member) borrowProbe(ctx context.Context) (pool.Lease[*probe], error) {
 	if err != nil {
 		return pool.Lease[*probe]{}, err
 	}
-	lease, err := probes.Acquire(ctx)
-	if p := lease.Conn(); p != nil {
-		p.pool.Store(probes)
-	}
-	return lease, err
+	return probes.Acquire(ctx)
 }
 
-func (c prober) Dial(ctx context.Context) (*probe, error) {
+func (c prober) Dial(ctx context.Context) (*probe, error) { return c.DialInto(ctx, nil) }
+
+func (c prober) DialInto(ctx context.Context, slot driverapi.Slot) (*probe, error) {
 	// The DSN's variables could hide rows, as sql_select_limit does.
 	s, err := c.connector.login(ctx, withoutDatabase, func(cfg *gomysql.Config) { cfg.Params = nil })
 	if err != nil {
 		return nil, err
 	}
-	s.slot = driverapi.SlotOf(ctx)
+	s.slot = slot
 	p := &probe{session: s}
 	rows, _, err := s.ask(ctx, threadQuery)
 	if len(rows) > 0 {
@@ -100,11 +100,10 @@ func (c prober) Dial(ctx context.Context) (*probe, error) {
 
 func (c prober) Classify(err error) pool.Fault { return c.connector.Classify(err) }
 
-func (prober) Close(p *probe) error {
+func (c prober) Close(p *probe) error {
 	// Offboard refuses callers only until its pools are empty, so there is no later time to ask.
-	if probes := p.pool.Load(); probes != nil {
-		p.barred.Store(errors.Is(p.session.slot.Join(probes), pool.ErrBlocked))
-	}
+	access := c.Port().Access()
+	p.barred.Store(access == driverapi.Blocked || access == driverapi.Offboarded)
 	if !p.mu.TryLock() {
 		p.session.hangUp()
 		p.mu.Lock()

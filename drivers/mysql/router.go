@@ -18,7 +18,7 @@ import (
 
 // member is one key's way to one host.
 type member struct {
-	pool      *pool.Pool[*sqlconn.Real]
+	pool      sqlconn.Port
 	connector *connector
 	options   pool.Options
 
@@ -74,16 +74,6 @@ type call struct {
 	divert context.CancelFunc
 }
 
-// detour is the context of an attempt. It implements driverapi.Detour.
-type detour struct {
-	context.Context
-	caller context.Context
-	waited time.Duration
-}
-
-func (d detour) CallerDone() <-chan struct{} { return d.caller.Done() }
-func (d detour) Waited() time.Duration       { return d.waited }
-
 func (k *call) timeWaited() time.Duration {
 	if !k.waited {
 		return 0
@@ -93,7 +83,7 @@ func (k *call) timeWaited() time.Duration {
 
 // failed reports the call's error to the registry, and returns it.
 func (k *call) failed(err error) error {
-	driverapi.ReportFailure(k.ctx, k.router.members[k.lastHost].pool, time.Since(k.began), err)
+	k.router.members[k.lastHost].pool.ReportFailure(k.ctx, time.Since(k.began), err)
 	return err
 }
 
@@ -101,7 +91,7 @@ type lease = pool.Lease[*sqlconn.Real]
 
 // Acquire waits for a suitable host, and then for a connection to it. If the host loses
 // its role meanwhile, the caller starts again.
-func (r *router) Acquire(ctx context.Context) (lease, error) {
+func (r *router) Acquire(ctx context.Context, details driverapi.Call) (lease, error) {
 	k := r.begin(ctx)
 	defer r.cluster.leave(k)
 	for {
@@ -109,7 +99,7 @@ func (r *router) Acquire(ctx context.Context) (lease, error) {
 		if err != nil {
 			return lease{}, k.failed(err)
 		}
-		switch l, done, err := k.try(attempt); {
+		switch l, done, err := k.try(attempt, details); {
 		case err != nil:
 			return lease{}, k.failed(err)
 		case done:
@@ -195,12 +185,8 @@ func (k *call) route() (attempt context.Context, changed <-chan struct{}, err er
 	k.host = host
 	k.lastHost = host
 	c.hosts[host].load.Add(1)
-	if k.waited { // The pool would grant a whole WaitTimeout again.
-		attempt, k.divert = context.WithDeadline(k.ctx, k.expires)
-	} else {
-		attempt, k.divert = context.WithCancel(k.ctx)
-	}
-	return detour{attempt, k.ctx, k.timeWaited()}, nil, nil
+	attempt, k.divert = context.WithCancel(context.Background())
+	return attempt, nil, nil
 }
 
 // chooseLocked returns the least loaded of the hosts that serve r.
@@ -228,12 +214,13 @@ func (c *cluster) inDoubtLocked(host int) bool {
 }
 
 // try asks the chosen host's pool for a connection, and reports whether that settles the call.
-func (k *call) try(attempt context.Context) (_ lease, done bool, _ error) {
+func (k *call) try(attempt context.Context, details driverapi.Call) (_ lease, done bool, _ error) {
 	r, c, host := k.router, k.router.cluster, k.host
-	l, err := r.members[host].pool.Acquire(attempt)
+	details.Tentative, details.Leave, details.Waited = true, attempt.Done(), k.timeWaited()
+	l, err := r.members[host].pool.Acquire(k.ctx, details)
 
 	c.mu.Lock()
-	diverted := errors.Is(attempt.Err(), context.Canceled) // or cancelled, which awaitHost will see
+	diverted := attempt.Err() != nil
 	stale := !c.table.Serves(host, r.want) || c.inDoubtLocked(host)
 	silent := c.table.Hosts[host].Silent
 	k.divert()

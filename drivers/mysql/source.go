@@ -85,11 +85,10 @@ func (s spec) member() (*member, error) {
 	}
 	c := newConnector(cfg, s.parsed, key)
 	c.reuse = s.planReuse(key, first)
-	p, err := pool.For[*sqlconn.Real](key, c, cfg.Pool)
-	if err != nil {
+	if _, err := pool.For[*sqlconn.Real](key, c, cfg.Pool); err != nil {
 		return nil, err
 	}
-	return &member{pool: p, connector: c, options: cfg.Pool}, nil
+	return &member{pool: c.Port(), connector: c, options: cfg.Pool}, nil
 }
 
 // Connect borrows a connection, which the caller closes. Inside a scope, one that is

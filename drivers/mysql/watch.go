@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/roles"
-	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -32,6 +31,7 @@ const (
 // startWatchLocked takes the watch's settings, and its first accounts, from r.
 func (c *cluster) startWatchLocked(r *router) {
 	options := r.members[0].options
+	c.controls = r.members[0].pool
 	c.pingTimeout = setting(options.PingTimeout, time.Second)
 	c.idleAfter = min(setting(options.IdleTimeout, watchIdle), watchIdle)
 	c.wantsPrimary, c.wantsAny, c.maxLag = false, false, noReaders
@@ -54,7 +54,7 @@ func (c *cluster) stopWatchLocked() {
 		h.watcher, h.spare, h.reader = nil, nil, nil
 	}
 	c.published = nil
-	driverapi.SetHosts(c.registry, c.name, nil)
+	c.controls.SetHosts(c.name, nil)
 }
 
 func (c *cluster) keepTime() {
@@ -191,7 +191,7 @@ func (w *watcher) readHeld(ctx context.Context, m *member, pingTimeout time.Dura
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout+2*p.reading.Took)
 	defer cancel()
-	if (prober{m.connector}).Ping(ctx, p) != nil {
+	if (prober{connector: m.connector}).Ping(ctx, p) != nil {
 		w.held.Discard()
 		return false
 	}

@@ -14,6 +14,7 @@ import (
 // connector is the pool's view of a driver.Connector.
 type connector struct {
 	sqlconn.Connector
+	*sqlconn.Attachment
 	connect  func(context.Context) (driver.Conn, error)
 	classify func(error) (pool.Fault, bool) // or nil
 }

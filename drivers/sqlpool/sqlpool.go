@@ -91,18 +91,17 @@ func New(cfg Config) (*Source, error) {
 	if err := cfg.settle(); err != nil {
 		return nil, err
 	}
-	plain := connector{connect: cfg.Connector.Connect, classify: cfg.Classify}
+	plain := connector{Attachment: new(sqlconn.Attachment), connect: cfg.Connector.Connect, classify: cfg.Classify}
 	var c pool.Connector[*sqlconn.Real] = plain
 	if cfg.ResetSession != nil {
 		c = resetter{plain, cfg.ResetSession}
 		// Whoever asks for clean sessions must not land in a pool that resets none.
 		cfg.Key.Options = keyhash.NewSecret(cfg.Key.Options.Reveal() + "\x00reset")
 	}
-	p, err := pool.For(cfg.Key, c, cfg.Pool)
-	if err != nil {
+	if _, err := pool.For(cfg.Key, c, cfg.Pool); err != nil {
 		return nil, err
 	}
-	return &Source{sqlconn.Source{Pool: p, SQLDriver: cfg.Connector.Driver}}, nil
+	return &Source{sqlconn.Source{Pool: plain.Port(), SQLDriver: cfg.Connector.Driver}}, nil
 }
 
 // OpenDB returns a new *sql.DB on the pool. The caller closes it, which leaves the

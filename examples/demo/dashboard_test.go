@@ -17,6 +17,7 @@ import (
 	"github.com/pconn/pconn/examples/internal/shop"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -51,7 +52,7 @@ func testDashboard(t *testing.T, s *stack) {
 	if err := errors.Join(reg.SetClass("idle", pool.Class{Max: 1}), reg.Cap(nobody, 1), reg.Block(nobody)); err != nil {
 		t.Fatal(err)
 	}
-	driverapi.SetHosts(reg, "a list", []driverapi.Host{{Server: s.mysql.Addr, Role: "primary"}})
+	testreg.SetHosts(t, reg, "a list", driverapi.Host{Server: s.mysql.Addr, Role: "primary"})
 	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
 
 	// What Grafana fills in: "All", or else each variable's first value.

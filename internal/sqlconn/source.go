@@ -10,7 +10,6 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
 
 	"github.com/pconn/pconn/internal/borrow"
 	"github.com/pconn/pconn/internal/driverapi"
@@ -22,9 +21,15 @@ import (
 // statement anew on a new one, so its default of 2 would cost round trips.
 const idleVirtuals = 1024
 
-// Lender is a pool, or a router in front of several.
+// Attachment gives a connector of real connections the port of its pool.
+type Attachment = driverapi.Attachment[pool.Lease[*Real]]
+
+// Port is a pool of real connections.
+type Port = driverapi.Port[pool.Lease[*Real]]
+
+// Lender is a pool's Port, or a router in front of several.
 type Lender interface {
-	Acquire(ctx context.Context) (pool.Lease[*Real], error)
+	Acquire(ctx context.Context, call driverapi.Call) (pool.Lease[*Real], error)
 	Key() keyhash.Key
 	Reset()
 }
@@ -38,15 +43,16 @@ type Source struct {
 	// Screen, if set, reads each statement before a lease is taken, and may refuse it.
 	Screen func(query string) (notable bool, err error)
 
-	handle *sql.DB // on the copy that OpenDB makes for it
+	handleLimit func() int // on the copy that OpenDB makes for a handle
 }
 
 // OpenDB returns a new *sql.DB on the pool.
 func (s *Source) OpenDB() *sql.DB {
 	own := *s
-	own.handle = sql.OpenDB(&own)
-	own.handle.SetMaxIdleConns(idleVirtuals)
-	return own.handle
+	db := sql.OpenDB(&own)
+	own.handleLimit = func() int { return db.Stats().MaxOpenConnections }
+	db.SetMaxIdleConns(idleVirtuals)
+	return db
 }
 
 // Connect takes no lease: database/sql may put the result straight on its idle list.
@@ -71,8 +77,8 @@ func (s *Source) screen(query string) (statement Statement, err error) {
 func (s *Source) acquire(ctx context.Context) (lease pool.Lease[*Real], r *Real, pinged bool, err error) {
 	for {
 		// A scope must revoke the virtual connection, not only the lease under it.
-		if lease, err = s.Pool.Acquire(borrow.Without(ctx)); err != nil {
-			return lease, nil, false, s.explain(err)
+		if lease, err = s.Pool.Acquire(borrow.Without(ctx), driverapi.Call{HandleLimit: s.handleLimit}); err != nil {
+			return lease, nil, false, err
 		}
 		if r = lease.Conn(); r == nil {
 			return lease, nil, false, pool.ErrShutdown
@@ -85,14 +91,4 @@ func (s *Source) acquire(ctx context.Context) (lease pool.Lease[*Real], r *Real,
 			return lease, nil, false, err
 		}
 	}
-}
-
-// explain adds the handle's limit to a timeout at MaxOpen. Whoever has raised
-// SetMaxOpenConns would not expect a lower limit beneath it.
-func (s *Source) explain(err error) error {
-	atMaxOpen, ok := errors.AsType[driverapi.MaxOpenError](err)
-	if !ok || s.handle == nil {
-		return err
-	}
-	return atMaxOpen.WithHandleLimit(s.handle.Stats().MaxOpenConnections)
 }

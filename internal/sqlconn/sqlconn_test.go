@@ -29,6 +29,7 @@ var (
 type rig struct {
 	sqlconn.Connector
 	*testing.T
+	sqlconn.Attachment
 	reg    *pool.Registry
 	source *sqlconn.Source
 	db     *sql.DB
@@ -45,8 +46,8 @@ func run(t *testing.T, f func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, keep: 100}
 		r.reg = must(pool.NewRegistry(pool.Config{Logger: slog.New(slog.DiscardHandler)}))
-		p := must(pool.For[*sqlconn.Real](keyhash.Key{Driver: "fake"}, r, pool.Options{Registry: r.reg, MaxOpen: 1, PingAfter: pool.Never}))
-		r.source = &sqlconn.Source{Pool: p, Screen: func(query string) (bool, error) {
+		must(pool.For[*sqlconn.Real](keyhash.Key{Driver: "fake"}, r, pool.Options{Registry: r.reg, MaxOpen: 1, PingAfter: pool.Never}))
+		r.source = &sqlconn.Source{Pool: r.Port(), Screen: func(query string) (bool, error) {
 			if query == "refused" {
 				return false, errRefused
 			}

@@ -29,6 +29,7 @@ type Config[S Server] interface {
 // Start starts a server and closes it when the test ends.
 func Start[S Server](t testing.TB, cfg Config[S]) S {
 	t.Helper()
+	skipIfShort(t)
 	s, err := cfg.Start(t.Context())
 	requireServer(t, err)
 	t.Cleanup(s.Close)
@@ -62,6 +63,7 @@ func Share[S Server](cfg Config[S]) *Shared[S] {
 // goleak.IgnoreCurrent, and outside any synctest bubble.
 func (s *Shared[S]) Get(t testing.TB) S {
 	t.Helper()
+	skipIfShort(t)
 	server, err := s.start()
 	requireServer(t, err)
 	return server
@@ -118,6 +120,13 @@ func Poll(ctx context.Context, try func(context.Context) error) error {
 			return fmt.Errorf("test server: gave up waiting (%w): %w", context.Cause(ctx), err)
 		case <-time.After(pause):
 		}
+	}
+}
+
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short starts no server")
 	}
 }
 

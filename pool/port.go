@@ -1,0 +1,57 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pconn/pconn/internal/driverapi"
+)
+
+// port is a pool as pconn's own drivers see it. It implements driverapi.Port.
+type port[C any] struct{ *Pool[C] }
+
+func (p port[C]) Acquire(ctx context.Context, call driverapi.Call) (Lease[C], error) {
+	if call.UnlessPaused && p.Access() == driverapi.Paused {
+		return Lease[C]{}, driverapi.ErrPaused
+	}
+	lease, err := p.acquire(ctx, &call)
+	if atMaxOpen, ok := errors.AsType[*maxOpenError](err); ok && call.HandleLimit != nil {
+		err = atMaxOpen.withHandleLimit(call.HandleLimit())
+	}
+	return lease, err
+}
+
+func (p port[C]) Join(lease Lease[C]) error { return p.join(lease.conn) }
+
+func (p port[C]) Access() driverapi.Access {
+	p.reg.lock()
+	defer p.reg.unlock()
+	switch kp, err := p.findLocked(); {
+	case err != nil || kp.blocked:
+		return driverapi.Blocked
+	case kp.leaving > 0:
+		return driverapi.Offboarded
+	case kp.server.paused:
+		return driverapi.Paused
+	}
+	return driverapi.Open
+}
+
+func (p port[C]) ReportFailure(ctx context.Context, took time.Duration, err error) {
+	p.countFailure(err)
+	e := newEvent(&p.key, p.server, cmp.Or(classOf(ctx), p.class))
+	e.Err, e.Waited, e.Took = err, true, took
+	p.reg.emitCheckout(ctx, e)
+}
+
+func (p port[C]) SetHosts(list string, hosts []driverapi.Host) {
+	r := p.reg
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.clusters, list)
+	for _, h := range hosts {
+		r.clusters[list] = append(r.clusters[list], HostInfo(h))
+	}
+}
