@@ -25,16 +25,16 @@ test:
 test-newest:
 	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && cp go.mod go.sum "$$dir" && \
 		go get -modfile "$$dir/go.mod" $(DRIVERS:%=%@latest) && go mod tidy -modfile "$$dir/go.mod" && \
-		scripts/with-tools -only "mysqld mongod mongos" $(GO_TEST) -modfile "$$dir/go.mod" ./drivers/...
+		scripts/with-tools -only "mysqld mongod mongos haproxy" $(GO_TEST) -modfile "$$dir/go.mod" ./drivers/...
 
 test-mysql84:
 	bin=$$(scripts/install-tool mysql-server=8.4) && \
-		PCONN_MYSQLD=$$bin/mysqld PCONN_REQUIRE_SERVERS=1 $(GO_TEST) $(MYSQL_PACKAGES)
+		PCONN_MYSQLD=$$bin/mysqld scripts/with-tools -only haproxy $(GO_TEST) $(MYSQL_PACKAGES)
 
 test-mariadb:
 	bin=$$(scripts/install-tool mariadb-server-core,mariadb-client-core=debian) && \
 		LD_LIBRARY_PATH=$$(echo "$$bin"/../lib/*-linux-gnu) \
-		PCONN_MYSQLD=$$bin/../sbin/mariadbd PCONN_REQUIRE_SERVERS=1 $(GO_TEST) $(MYSQL_PACKAGES)
+		PCONN_MYSQLD=$$bin/../sbin/mariadbd scripts/with-tools -only haproxy $(GO_TEST) $(MYSQL_PACKAGES)
 
 lint:
 	for m in $(MODULES); do go -C $$m vet ./... || exit; done
