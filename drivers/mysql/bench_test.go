@@ -10,6 +10,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -41,14 +42,14 @@ func benchDSN(b *testing.B) string {
 	if err := srv.CreateAccount(background, "bench", password, "bench"); err != nil {
 		b.Fatal(err)
 	}
-	must(srv.Admin.Exec("CREATE TABLE IF NOT EXISTS bench.t (id INT PRIMARY KEY, v TEXT) " +
+	must.Get(srv.Admin.Exec("CREATE TABLE IF NOT EXISTS bench.t (id INT PRIMARY KEY, v TEXT) " +
 		"WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 1000) SELECT id, REPEAT('x', 30) v FROM n"))(b)
 	return srv.DSN("bench", password, "bench")
 }
 
 func BenchmarkConnectAgainstBarePing(b *testing.B) {
 	dsn := benchDSN(b)
-	bare := must(gomysql.MySQLDriver{}.Open(dsn))(b)
+	bare := must.Get(gomysql.MySQLDriver{}.Open(dsn))(b)
 	b.Cleanup(func() { _ = bare.Close() })
 	against(b, func() error { return bare.(driver.Pinger).Ping(background) }, func() error {
 		conn, err := mysql.Connect(background, dsn)
@@ -61,7 +62,7 @@ func BenchmarkConnectAgainstBarePing(b *testing.B) {
 
 func BenchmarkQueries(b *testing.B) {
 	dsn := benchDSN(b)
-	plain := must(sql.Open("mysql", dsn))(b)
+	plain := must.Get(sql.Open("mysql", dsn))(b)
 	defer plain.Close()
 	var v string
 	point := func(q querier) error {
@@ -74,8 +75,8 @@ func BenchmarkQueries(b *testing.B) {
 		}
 		return err
 	}
-	lazy := must(mysql.New(mysql.Config{DSN: dsn, Pool: pool.Options{PingAfter: time.Second}}))(b)
-	pinging, trusting := must(mysql.Open(dsn))(b), lazy.OpenDB()
+	lazy := must.Get(mysql.New(mysql.Config{DSN: dsn, Pool: pool.Options{PingAfter: time.Second}}))(b)
+	pinging, trusting := must.Get(mysql.Open(dsn))(b), lazy.OpenDB()
 	defer pinging.Close()
 	defer trusting.Close()
 
@@ -86,7 +87,7 @@ func BenchmarkQueries(b *testing.B) {
 	}
 	b.Run("point, Connect with PingAfter", func(b *testing.B) {
 		against(b, func() error { return point(plain) }, func() error {
-			conn := must(lazy.Connect(background))(b)
+			conn := must.Get(lazy.Connect(background))(b)
 			defer conn.Close()
 			return point(conn)
 		})
@@ -98,7 +99,7 @@ func BenchmarkQueries(b *testing.B) {
 
 func BenchmarkDial(b *testing.B) {
 	dsn := benchDSN(b)
-	src := must(mysql.New(mysql.Config{DSN: dsn, Sessions: mysql.FreshSessions}))(b)
-	against(b, func() error { return must(gomysql.MySQLDriver{}.Open(dsn))(b).Close() },
-		func() error { return must(src.Connect(background))(b).Close() })
+	src := must.Get(mysql.New(mysql.Config{DSN: dsn, Sessions: mysql.FreshSessions}))(b)
+	against(b, func() error { return must.Get(gomysql.MySQLDriver{}.Open(dsn))(b).Close() },
+		func() error { return must.Get(src.Connect(background))(b).Close() })
 }

@@ -13,6 +13,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -21,7 +22,7 @@ import (
 // lockRow puts a row in t and holds its lock, from an account that is not the rig's.
 func (r *rig) lockRow() (unlock func()) {
 	r.admin("INSERT INTO " + r.user + ".t VALUES (1, '0')")
-	tx := must(r.srv.Admin.Begin())(r)
+	tx := must.Get(r.srv.Admin.Begin())(r)
 	r.exec(tx, "SELECT * FROM "+r.user+".t FOR UPDATE")
 	r.Cleanup(func() { tx.Rollback() })
 	return func() { r.ok(tx.Rollback()) }
@@ -67,7 +68,7 @@ func TestCancelledStatementIsKilledBeforeItsLeaseEnds(t *testing.T) {
 	src := r.source(mysql.Config{DSN: r.dsn("innodb_lock_wait_timeout=1000")})
 	for _, q := range []func() querier{
 		func() querier { return r.connect(src) },
-		func() querier { return must(r.connect(src).BeginTx(background, nil))(t) },
+		func() querier { return must.Get(r.connect(src).BeginTx(background, nil))(t) },
 	} {
 		held := q()
 		ctx, cancel := context.WithCancel(background)
@@ -82,7 +83,7 @@ func TestCancelledStatementIsKilledBeforeItsLeaseEnds(t *testing.T) {
 func TestEndedContextSparesTheRowsOfAnotherQuery(t *testing.T) {
 	r := newRig(t)
 	conn := r.connect(r.source(mysql.Config{}))
-	rows := must(conn.QueryContext(background, "SELECT 1 UNION SELECT 2"))(t)
+	rows := must.Get(conn.QueryContext(background, "SELECT 1 UNION SELECT 2"))(t)
 	ended, cancel := context.WithCancel(background)
 	cancel()
 	r.is(errOf(conn.ExecContext(ended, "DO 1")), context.Canceled)
@@ -149,14 +150,14 @@ func TestKillSparesTheSameIDInAnotherRun(t *testing.T) {
 			r.id(burner)
 		}
 		conn := r.connect(src)
-		id := must(strconv.Atoi(r.id(conn)))(t)
+		id := must.Get(strconv.Atoi(r.id(conn)))(t)
 		proxy.BlackHoleExisting()
 		ctx, cancel := context.WithCancel(background)
 		defer cancel()
 		c.move()
 
 		// The bystander has the same account, so nothing but the proof protects it.
-		others := must(sql.Open("mysql", c.srv.DSN(r.user, password, r.user)))(t)
+		others := must.Get(sql.Open("mysql", c.srv.DSN(r.user, password, r.user)))(t)
 		defer others.Close()
 		others.SetMaxIdleConns(0)
 		var bystander *sql.Conn
@@ -164,8 +165,8 @@ func TestKillSparesTheSameIDInAnotherRun(t *testing.T) {
 			if bystander != nil {
 				bystander.Close()
 			}
-			bystander = must(others.Conn(background))(t)
-			if at = must(strconv.Atoi(r.id(bystander)))(t); at > id {
+			bystander = must.Get(others.Conn(background))(t)
+			if at = must.Get(strconv.Atoi(r.id(bystander)))(t); at > id {
 				t.Fatalf("%s: the id %d was passed", c.name, id)
 			}
 		}
@@ -199,15 +200,15 @@ func TestCallsReturnWhenTheNetworkDies(t *testing.T) {
 			return func() error { return c.PingContext(ctx) }
 		},
 		"Commit": func(r *rig, ctx context.Context, c *mysql.Conn) call {
-			tx := must(c.BeginTx(ctx, nil))(r)
+			tx := must.Get(c.BeginTx(ctx, nil))(r)
 			r.exec(tx, "INSERT INTO t VALUES (1, 'lost')")
 			return tx.Commit
 		},
 		"Rollback": func(r *rig, ctx context.Context, c *mysql.Conn) call {
-			return must(c.BeginTx(ctx, nil))(r).Rollback
+			return must.Get(c.BeginTx(ctx, nil))(r).Rollback
 		},
 		"Rows.Close": func(r *rig, ctx context.Context, c *mysql.Conn) call {
-			return must(c.QueryContext(ctx, many))(r).Close
+			return must.Get(c.QueryContext(ctx, many))(r).Close
 		},
 		"Close": func(r *rig, _ context.Context, c *mysql.Conn) call {
 			r.exec(c, "DO GET_LOCK(DATABASE(), 0)")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -49,7 +50,7 @@ func (r *rig) leftovers(conn *sql.Conn, lock string) map[string]string {
 		err := conn.QueryRowContext(background, query).Scan(&value)
 		found[query] = fmt.Sprint(value, err)
 	}
-	rows := must(conn.QueryContext(background, "SHOW SESSION VARIABLES"))(r)
+	rows := must.Get(conn.QueryContext(background, "SHOW SESSION VARIABLES"))(r)
 	defer rows.Close()
 	for rows.Next() {
 		var name string
@@ -133,9 +134,9 @@ func testNothingIsLeft(r *rig, options, plainOptions string, cold, seen bool) {
 	} {
 		r.admin(statement)
 	}
-	plain := must(sql.Open("mysql", r.srv.DSN(b.user, password, b.database)+"?"+plainOptions))(r)
+	plain := must.Get(sql.Open("mysql", r.srv.DSN(b.user, password, b.database)+"?"+plainOptions))(r)
 	defer plain.Close()
-	control := must(plain.Conn(background))(r)
+	control := must.Get(plain.Conn(background))(r)
 	defer control.Close()
 	want := r.leftovers(control, a.database)
 
@@ -219,7 +220,7 @@ func TestNoRightCrossesBetweenAccounts(t *testing.T) {
 	}
 	id := r.id(tenants[0].db)
 	for _, to := range tenants {
-		plain := must(sql.Open("mysql", r.srv.DSN(to.user, password, to.database)))(r)
+		plain := must.Get(sql.Open("mysql", r.srv.DSN(to.user, password, to.database)))(r)
 		want := rights(plain)
 		plain.Close()
 		for _, from := range tenants {
@@ -399,7 +400,7 @@ func testRenewal(t *testing.T, options string) {
 	})
 	db := src.OpenDB()
 	defer db.Close()
-	statement := must(db.Prepare("SELECT CONCAT_WS(' ', @hook, @left, @@time_zone, DATABASE(), COUNT(*), ?) FROM t"))(r)
+	statement := must.Get(db.Prepare("SELECT CONCAT_WS(' ', @hook, @left, @@time_zone, DATABASE(), COUNT(*), ?) FROM t"))(r)
 	defer statement.Close()
 	id := r.id(db)
 	for _, change := range []string{
@@ -408,7 +409,7 @@ func testRenewal(t *testing.T, options string) {
 	} {
 		conn := r.connect(src)
 		if change == "a transaction" {
-			r.exec(must(conn.BeginTx(background, nil))(r), "INSERT INTO t VALUES (1, '')")
+			r.exec(must.Get(conn.BeginTx(background, nil))(r), "INSERT INTO t VALUES (1, '')")
 		} else {
 			r.exec(conn, change)
 		}
@@ -522,7 +523,7 @@ func TestACancelledStatementIsKilledAfterAMove(t *testing.T) {
 
 func TestSafeModeChangesUserAsItself(t *testing.T) {
 	r := newRigOnMySQL(t)
-	me := must(user.Current())(t).Username
+	me := must.Get(user.Current())(t).Username
 	if me != "root" { // which the server has already
 		r.admin("CREATE USER IF NOT EXISTS ?@localhost IDENTIFIED WITH auth_socket", me)
 	}
@@ -541,9 +542,9 @@ func TestNoVariableOutlastsAChangeOfAccount(t *testing.T) {
 	parent := r.source(mysql.Config{Reuse: mysql.ReuseAccounts})
 	a, b := r.newTenant(parent, mysql.ReuseAccounts), r.newTenant(parent, mysql.ReuseAccounts)
 	r.admin("GRANT ALL ON *.* TO " + a.user)
-	plain := must(sql.Open("mysql", r.srv.DSN(b.user, password, b.database)))(r)
+	plain := must.Get(sql.Open("mysql", r.srv.DSN(b.user, password, b.database)))(r)
 	defer plain.Close()
-	control := must(plain.Conn(background))(r)
+	control := must.Get(plain.Conn(background))(r)
 	defer control.Close()
 	want := r.leftovers(control, a.database)
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -69,7 +70,7 @@ func (r *clusterRig) tenants(n int, cfg mysql.Config) (dbs []*sql.DB) {
 	for i := range n {
 		user := fmt.Sprint(r.user, "_", i)
 		r.ok(r.srv.CreateAccount(background, user, password, r.user))
-		db := must(parent.Tenant(mysql.Tenant{User: user}))(r).OpenDB()
+		db := must.Get(parent.Tenant(mysql.Tenant{User: user}))(r).OpenDB()
 		r.Cleanup(func() { db.Close() })
 		dbs = append(dbs, db)
 	}

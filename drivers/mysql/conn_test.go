@@ -11,6 +11,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 const twoRows = "SELECT 'aaaaaaaa' UNION SELECT 'bbbbbbbb'"
@@ -19,16 +20,16 @@ func TestCloseNeverWaitsForTheBorrower(t *testing.T) {
 	r := newRig(t)
 	src := r.source(mysql.Config{Pool: one})
 	for name, forget := range map[string]func(*mysql.Conn){
-		"Rows": func(c *mysql.Conn) { must(c.SQL().QueryContext(background, twoRows))(t) },
+		"Rows": func(c *mysql.Conn) { must.Get(c.SQL().QueryContext(background, twoRows))(t) },
 		"RawBytes": func(c *mysql.Conn) {
-			rows := must(c.QueryContext(background, twoRows))(t)
+			rows := must.Get(c.QueryContext(background, twoRows))(t)
 			rows.Next()
 			r.ok(rows.Scan(new(sql.RawBytes)))
 		},
 		"Tx with Rows": func(c *mysql.Conn) {
-			tx := must(c.BeginTx(background, nil))(t)
+			tx := must.Get(c.BeginTx(background, nil))(t)
 			r.exec(tx, "INSERT INTO t VALUES (1, 'lost')")
-			must(tx.Query(twoRows))(t)
+			must.Get(tx.Query(twoRows))(t)
 		},
 		"a running statement": func(c *mysql.Conn) {
 			r.start(func() error { return errOf(c.ExecContext(background, "DO SLEEP(1000)")) })
@@ -58,7 +59,7 @@ func TestClosedConnCannotDisturbTheNextBorrower(t *testing.T) {
 	unused.Close()
 	old := r.connect(src)
 	id := r.id(old)
-	stmt := must(old.PrepareContext(background, "SET @x = 1"))(t)
+	stmt := must.Get(old.PrepareContext(background, "SET @x = 1"))(t)
 	r.ok(old.Close())
 
 	next := r.connect(src)
@@ -136,25 +137,25 @@ func TestScopeTakesBackWhatWasForgotten(t *testing.T) {
 		pooled bool
 		forget func(context.Context) querier
 	}{
-		{"Conn", true, func(ctx context.Context) querier { return must(src.Connect(ctx))(t) }},
+		{"Conn", true, func(ctx context.Context) querier { return must.Get(src.Connect(ctx))(t) }},
 		{"sql.Conn", true, func(ctx context.Context) querier {
-			conn := must(db.Conn(ctx))(t)
+			conn := must.Get(db.Conn(ctx))(t)
 			r.id(conn)
 			return conn
 		}},
-		{"unused sql.Conn", true, func(ctx context.Context) querier { return must(db.Conn(ctx))(t) }},
+		{"unused sql.Conn", true, func(ctx context.Context) querier { return must.Get(db.Conn(ctx))(t) }},
 		{"Tx", false, func(ctx context.Context) querier {
-			tx := must(db.BeginTx(ctx, nil))(t)
+			tx := must.Get(db.BeginTx(ctx, nil))(t)
 			r.exec(tx, insert)
 			return tx
 		}},
 		{"Tx of a Conn", false, func(ctx context.Context) querier {
-			tx := must(must(src.Connect(ctx))(t).BeginTx(background, nil))(t)
+			tx := must.Get(must.Get(src.Connect(ctx))(t).BeginTx(background, nil))(t)
 			r.exec(tx, insert)
 			return tx
 		}},
 		{"Rows", false, func(ctx context.Context) querier {
-			must(db.QueryContext(ctx, twoRows))(t)
+			must.Get(db.QueryContext(ctx, twoRows))(t)
 			return nil
 		}},
 	} {
@@ -181,18 +182,18 @@ func TestScopeTakesBackWhatWasForgotten(t *testing.T) {
 func TestScopeOwnsOnlyWhatItOpened(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{})
-	task(func(ctx context.Context) { must(db.ExecContext(ctx, "DO 1"))(t) })
+	task(func(ctx context.Context) { must.Get(db.ExecContext(ctx, "DO 1"))(t) })
 
 	var reused *sql.Conn
 	task(func(ctx context.Context) {
-		must(db.ExecContext(ctx, "DO 1"))(t)
-		reused = must(db.Conn(background))(t) // the virtual connection that the task just had
+		must.Get(db.ExecContext(ctx, "DO 1"))(t)
+		reused = must.Get(db.Conn(background))(t) // the virtual connection that the task just had
 	})
 	defer reused.Close()
-	tx := must(db.Begin())(t)
+	tx := must.Get(db.Begin())(t)
 	defer tx.Rollback()
 	for _, q := range []querier{reused, tx} {
-		task(func(ctx context.Context) { must(q.ExecContext(ctx, "SET @x = 1"))(t) })
+		task(func(ctx context.Context) { must.Get(q.ExecContext(ctx, "SET @x = 1"))(t) })
 		r.want(q, "SELECT @x", "1")
 	}
 }

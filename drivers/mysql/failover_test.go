@@ -17,6 +17,7 @@ import (
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
 	"github.com/pconn/pconn/internal/testing/drill"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/scope"
@@ -170,7 +171,7 @@ func TestASilentHostIsFoundOutWhileStatementsFillItsBudget(t *testing.T) {
 	r.ok(r.reg.SetMaxConnsPerServer(8))
 	db := r.open(mysql.Config{Pool: pool.Options{PingTimeout: time.Second, WaitTimeout: pool.Never}})
 	for range 7 {
-		defer must(db.Begin())(t).Rollback()
+		defer must.Get(db.Begin())(t).Rollback()
 	}
 	defer r.proxies[0].Heal()
 	server.Eventually(t, "the watcher to hold the last slot", func() bool {
@@ -234,7 +235,7 @@ func TestACallThatWaitsForAPrimaryIsCountedAndTracedOnce(t *testing.T) {
 		}
 	}})
 	db := r.open(mysql.Config{Pool: one})
-	tx := must(db.Begin())(t)
+	tx := must.Get(db.Begin())(t)
 	defer tx.Rollback()
 	<-events
 	wait := r.start(db.Ping)
@@ -270,7 +271,7 @@ func TestOneAccountsTroubleSaysNothingAboutAHost(t *testing.T) {
 	r.is(wrong.Ping(), serverError(1045))
 	r.is(r.open(mysql.Config{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errTunnel }}).Ping(), errTunnel)
 
-	tx := must(db.BeginTx(background, &sql.TxOptions{ReadOnly: true}))(t)
+	tx := must.Get(db.BeginTx(background, &sql.TxOptions{ReadOnly: true}))(t)
 	r.is(errOf(tx.Exec("INSERT INTO ledger VALUES (0)")), serverError(1792))
 	r.ok(tx.Rollback())
 	id := r.id(db)
@@ -321,7 +322,7 @@ func TestTheWatchLetsGoOfAnOffboardedAccount(t *testing.T) {
 func TestATransactionNeverChangesHosts(t *testing.T) {
 	r := newClusterRig(t)
 	db, kept := r.open(mysql.Config{}), r.open(mysql.Config{Sessions: mysql.KeepSessions, Pool: one})
-	tx := must(db.Begin())(t)
+	tx := must.Get(db.Begin())(t)
 	r.exec(kept, "BEGIN")
 	r.promote(1)
 	r.awaitRoles("replica primary replica")
@@ -351,7 +352,7 @@ func TestReadsSpreadByLoadOverHealthyReplicas(t *testing.T) {
 	r.host(replicas)
 	r.awaitRoles("primary replica replica")
 	wantSeen(replicas, "[1 2]")
-	busy := must(replicas.Begin())(t)
+	busy := must.Get(replicas.Begin())(t)
 	wantSeen(replicas, fmt.Sprintf("[%d]", 3-r.host(busy)))
 	r.ok(busy.Rollback())
 
@@ -427,7 +428,7 @@ func TestTargetAnySendsAllTenantsToOneHost(t *testing.T) {
 func TestWatchingCostsTheSameForManyTenantsAndEndsWhenIdle(t *testing.T) {
 	r := newClusterRig(t)
 	parent := r.source(mysql.Config{Pool: pool.Options{IdleTimeout: 2 * time.Second}})
-	readings := func() int64 { return must(r.Members[2].Status(background, "Com_show_variables"))(t) }
+	readings := func() int64 { return must.Get(r.Members[2].Status(background, "Com_show_variables"))(t) }
 	before, began := readings(), time.Now()
 	for i := range 2000 {
 		conn := r.connect(r.source(mysql.Config{Pool: pool.Options{PersistID: fmt.Sprint(i), IdleTimeout: 2 * time.Second}}))
@@ -481,8 +482,8 @@ func TestThePoolSeesNestedCheckoutsThroughTheRouter(t *testing.T) {
 	db := r.open(mysql.Config{Pool: pool.Options{MaxOpen: 2}})
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()
-	defer must(db.BeginTx(ctx, nil))(t).Rollback()
-	defer must(db.BeginTx(ctx, nil))(t).Rollback()
+	defer must.Get(db.BeginTx(ctx, nil))(t).Rollback()
+	defer must.Get(db.BeginTx(ctx, nil))(t).Rollback()
 	wait := r.start(func() error { return db.PingContext(ctx) })
 	server.Eventually(t, "the pool to see that its waiter holds a connection", func() bool {
 		r.is(hang(background, db.PingContext), pool.ErrTimeout) // It looks when somebody gives up.
@@ -564,14 +565,14 @@ func TestEveryAcknowledgedWriteSurvivesEachKindOfFailoverOnce(t *testing.T) {
 		t.Helper()
 		r.awaitRoles(roles)
 		server.Eventually(t, "all tenants to write", func() bool {
-			return must(load.During(background, 500*time.Millisecond, func() error { return nil }))(t).Failed == 0
+			return must.Get(load.During(background, 500*time.Millisecond, func() error { return nil }))(t).Failed == 0
 		})
 	}
 	resumes("primary replica replica")
 
 	// failOver logs what a change of primary costs.
 	failOver := func(name string, next int, fail func()) {
-		o := must(load.During(background, 1500*time.Millisecond, func() error {
+		o := must.Get(load.During(background, 1500*time.Millisecond, func() error {
 			fail()
 			return r.Promote(background, next)
 		}))(t)
@@ -604,5 +605,5 @@ func TestEveryAcknowledgedWriteSurvivesEachKindOfFailoverOnce(t *testing.T) {
 	r.makeWritable(2)
 	resumes("primary replica writable")
 	load.Stop()
-	t.Logf("%d writes were acknowledged", must(load.Audit(background, r.Admins[0]))(t))
+	t.Logf("%d writes were acknowledged", must.Get(load.Audit(background, r.Admins[0]))(t))
 }

@@ -13,6 +13,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -250,7 +251,7 @@ func TestCallersQueueAtAFullAccount(t *testing.T) {
 func TestCallersQueueAtAFullServer(t *testing.T) {
 	r := newRig(t)
 	other, late := r.newAccount(), r.newAccount()
-	r.admin("SET GLOBAL max_connections = ?", must(r.srv.Status(background, "Threads_connected"))(t)+10)
+	r.admin("SET GLOBAL max_connections = ?", must.Get(r.srv.Status(background, "Threads_connected"))(t)+10)
 	defer r.admin("SET GLOBAL max_connections = 151")
 	r.hammer(mysql.Config{}, mysql.Config{User: other, Database: other})
 	r.awaitLog("1040")

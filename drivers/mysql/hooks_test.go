@@ -14,6 +14,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -103,9 +104,9 @@ func TestConnectorCarriesTheSourcesSettings(t *testing.T) {
 func TestRawCannotEndALease(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{})
-	conn := must(db.Conn(background))(t)
+	conn := must.Get(db.Conn(background))(t)
 	defer conn.Close()
-	tx := must(conn.BeginTx(background, nil))(t)
+	tx := must.Get(conn.BeginTx(background, nil))(t)
 	r.exec(tx, "INSERT INTO t VALUES (1, 'a')")
 	r.ok(conn.Raw(func(c any) error {
 		if !c.(driver.Validator).IsValid() {
@@ -121,14 +122,14 @@ func TestRawCannotEndALease(t *testing.T) {
 
 func TestDriversRecipeForAllRowsAffected(t *testing.T) {
 	r := newRig(t)
-	conn := must(r.open(mysql.Config{DSN: r.dsn("multiStatements=true")}).Conn(background))(t)
+	conn := must.Get(r.open(mysql.Config{DSN: r.dsn("multiStatements=true")}).Conn(background))(t)
 	defer conn.Close()
 	r.ok(conn.Raw(func(c any) error {
-		result := must(c.(driver.Execer).Exec("INSERT INTO t VALUES (1, ''), (2, ''); DELETE FROM t WHERE id = 1", nil))(t) //nolint:staticcheck // The recipe has it.
+		result := must.Get(c.(driver.Execer).Exec("INSERT INTO t VALUES (1, ''), (2, ''); DELETE FROM t WHERE id = 1", nil))(t) //nolint:staticcheck // The recipe has it.
 		if got := result.(gomysql.Result).AllRowsAffected(); !slices.Equal(got, []int64{2, 1}) {
 			t.Errorf("rows affected: %v", got)
 		}
-		return must(c.(driver.Queryer).Query("SELECT 1", nil))(t).Close() //nolint:staticcheck // Likewise.
+		return must.Get(c.(driver.Queryer).Query("SELECT 1", nil))(t).Close() //nolint:staticcheck // Likewise.
 	}))
 }
 
@@ -174,7 +175,7 @@ func TestWriteInATransactionThatWasMeantToBeReadOnlyCostsNothing(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{})
 	id := r.id(db)
-	tx := must(db.BeginTx(background, &sql.TxOptions{ReadOnly: true}))(t)
+	tx := must.Get(db.BeginTx(background, &sql.TxOptions{ReadOnly: true}))(t)
 	r.is(errOf(tx.Exec("INSERT INTO t VALUES (1, '')")), serverError(1792))
 	r.ok(tx.Rollback())
 	r.want(db, "SELECT CONNECTION_ID()", id)
@@ -197,10 +198,10 @@ func TestIdleConnectionsLeaveOtherClientsSomePreparedStatements(t *testing.T) {
 	db := r.open(mysql.Config{Pool: one})
 	var stmts []*sql.Stmt
 	for i := range 500 {
-		stmts = append(stmts, must(db.Prepare(fmt.Sprint("SELECT ", i)))(t))
+		stmts = append(stmts, must.Get(db.Prepare(fmt.Sprint("SELECT ", i)))(t))
 	}
 	for _, stmt := range stmts {
-		must(stmt.Exec())(t)
+		must.Get(stmt.Exec())(t)
 	}
 	var prepares, closes int
 	r.ok(db.QueryRow("SHOW SESSION STATUS LIKE 'Com_stmt_prepare'").Scan(new(string), &prepares))
@@ -215,7 +216,7 @@ func TestPoolOptionsOfTheDSNReachThePool(t *testing.T) {
 	db := r.open(mysql.Config{DSN: r.dsn("pool_ping_after=1h&pool_max_open=1&pool_wait_timeout=2s")})
 	r.id(db)
 	pings := r.counter("Com_admin_commands")
-	tx := must(db.Begin())(t)
+	tx := must.Get(db.Begin())(t)
 	defer tx.Rollback()
 	if err := db.Ping(); !errors.Is(err, pool.ErrTimeout) || pings() != 0 {
 		t.Errorf("got %v after %d pings, want a timeout and none", err, pings())

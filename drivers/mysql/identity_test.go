@@ -19,6 +19,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -167,7 +168,7 @@ func TestWhatCannotBeComparedGetsItsOwnPool(t *testing.T) {
 		"Credentials": {Credentials: func(context.Context) (string, string, error) { return "", "", nil }},
 	} {
 		cfg.DSN = dsn
-		first, second := must(mysql.New(cfg))(t), must(mysql.New(cfg))(t)
+		first, second := must.Get(mysql.New(cfg))(t), must.Get(mysql.New(cfg))(t)
 		if shared := first.Key().Digest() == second.Key().Digest(); shared != (name == "nothing") {
 			t.Errorf("with %s, sharing is %v", name, shared)
 		}
@@ -176,7 +177,7 @@ func TestWhatCannotBeComparedGetsItsOwnPool(t *testing.T) {
 
 func TestSafeMode(t *testing.T) {
 	r := newRig(t)
-	me := must(user.Current())(t).Username
+	me := must.Get(user.Current())(t).Username
 	plugin := map[bool]string{false: "auth_socket", true: "unix_socket"}[r.srv.MariaDB]
 	if me == "root" { // Admin's account. Its one connection stays logged in.
 		r.admin("RENAME USER root@localhost TO parked@localhost")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -43,7 +44,7 @@ func TestLossOfAKeptSessionFailsTheNextStatement(t *testing.T) {
 		},
 		"reset": func(_ *rig, src *mysql.Source, _ string) { src.Reset() },
 		"killed by an operator": func(r *rig, _ *mysql.Source, _ string) {
-			must(r.reg.Kill(pool.Match{User: r.user}))(r)
+			must.Get(r.reg.Kill(pool.Match{User: r.user}))(r)
 		},
 		"off-boarded": func(r *rig, _ *mysql.Source, _ string) {
 			r.ok(r.reg.Offboard(background, pool.Match{User: r.user}))

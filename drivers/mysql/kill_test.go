@@ -16,6 +16,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -244,7 +245,7 @@ func TestRegistryKillEndsALeaseAndItsWork(t *testing.T) {
 	db := r.open(mysql.Config{})
 	wait := r.start(func() error { return errOf(db.Exec("UPDATE " + r.user + ".t SET v = 1")) })
 	server.Eventually(t, "the update to block", func() bool { return r.blocked() == 1 })
-	must(r.reg.Kill(pool.Match{User: r.user}))(t)
+	must.Get(r.reg.Kill(pool.Match{User: r.user}))(t)
 	r.is(wait(), sql.ErrConnDone)
 	r.wantNoCommit(unlock)
 }

@@ -17,9 +17,11 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -52,17 +54,12 @@ func newRigOn(t *testing.T, srv *server.MySQL) *rig {
 	r := &rig{T: t, srv: srv, addr: srv.Addr}
 	r.user = r.newAccount()
 	r.admin("CREATE TABLE " + r.user + ".t (id INT PRIMARY KEY, v VARCHAR(100)) ENGINE=InnoDB")
-	r.reg = must(pool.NewRegistry(pool.Config{Logger: slog.New(slog.NewTextHandler(&r.logs, nil))}))(t)
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(background, 20*time.Second)
-		defer cancel()
-		if err := r.reg.Shutdown(ctx); err != nil {
-			t.Errorf("a slot was lost: %v", err)
-		}
 		if strings.Contains(r.logs.String(), password) {
 			t.Errorf("the log shows the password:\n%s", r.logs.String())
 		}
 	})
+	r.reg = testreg.New(t, pool.Config{Logger: slog.New(slog.NewTextHandler(&r.logs, nil))})
 	return r
 }
 
@@ -94,7 +91,7 @@ func (r *rig) source(cfg mysql.Config) *mysql.Source {
 		cfg.Pool.PingTimeout = time.Minute
 	}
 	cfg.Pool.Registry = r.reg
-	return must(mysql.New(cfg))(r)
+	return must.Get(mysql.New(cfg))(r)
 }
 
 func (r *rig) open(cfg mysql.Config) *sql.DB {
@@ -106,14 +103,14 @@ func (r *rig) open(cfg mysql.Config) *sql.DB {
 
 // plain opens the account with the official driver alone.
 func (r *rig) plain(options string) *sql.DB {
-	db := must(sql.Open("mysql", r.srv.DSN(r.user, password, r.user)+"?"+options))(r)
+	db := must.Get(sql.Open("mysql", r.srv.DSN(r.user, password, r.user)+"?"+options))(r)
 	r.Cleanup(func() { db.Close() })
 	return db
 }
 
 func (r *rig) connect(src *mysql.Source) *mysql.Conn {
 	r.Helper()
-	conn := must(src.Connect(background))(r)
+	conn := must.Get(src.Connect(background))(r)
 	r.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -162,8 +159,8 @@ func (r *rig) id(q querier) string {
 
 // counter returns a function that tells how far a server counter has moved since.
 func (r *rig) counter(name string) func() int64 {
-	start := must(r.srv.Status(background, name))(r)
-	return func() int64 { return must(r.srv.Status(background, name))(r) - start }
+	start := must.Get(r.srv.Status(background, name))(r)
+	return func() int64 { return must.Get(r.srv.Status(background, name))(r) - start }
 }
 
 // threads counts the account's threads on the server that meet an SQL condition.
@@ -215,9 +212,7 @@ func (r *rig) warm(src *mysql.Source, n int) {
 
 func (r *rig) ok(err error) {
 	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	must.OK(r, err)
 }
 
 func (r *rig) is(err, target error) {
@@ -228,16 +223,6 @@ func (r *rig) is(err, target error) {
 }
 
 func serverError(number uint16) error { return &gomysql.MySQLError{Number: number} }
-
-func must[T any](v T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return v
-	}
-}
 
 func errOf[T any](_ T, err error) error { return err }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -38,7 +39,7 @@ func (r *rig) newDatabase(user, name string) string {
 
 func (r *rig) derive(parent *mysql.Source, t mysql.Tenant) tenant {
 	r.Helper()
-	src := must(parent.Tenant(t))(r)
+	src := must.Get(parent.Tenant(t))(r)
 	db := src.OpenDB()
 	r.Cleanup(func() { db.Close() })
 	return tenant{src, db, src.Key().User, src.Key().Database}
@@ -184,7 +185,7 @@ func TestAPreparedStatementStaysInItsTenantsDatabase(t *testing.T) {
 		tenants := []tenant{r.newTenant(parent, reuse), r.newTenant(parent, reuse)}
 		var statements []*sql.Stmt
 		for _, t := range tenants {
-			statement := must(t.db.Prepare(whereabouts))(r)
+			statement := must.Get(t.db.Prepare(whereabouts))(r)
 			defer statement.Close()
 			statements = append(statements, statement)
 		}
@@ -219,7 +220,7 @@ func TestARefusedTenantGetsTheServersErrorAndCostsOneSocket(t *testing.T) {
 			if c.change != (mysql.Tenant{}) {
 				bad = r.derive(bad.Source, c.change)
 			}
-			plain := must(sql.Open("mysql", r.srv.DSN(bad.user, bad.Key().Password.Reveal(), bad.database)))(r)
+			plain := must.Get(sql.Open("mysql", r.srv.DSN(bad.user, bad.Key().Password.Reveal(), bad.database)))(r)
 			defer plain.Close()
 			refusal := plain.Ping()
 			if refusal == nil {
@@ -433,9 +434,9 @@ func TestATenantsPasswordNeverLeadsToWhatCredentialsOpened(t *testing.T) {
 }
 
 func TestTenantsWithTheSameLettersStayApart(t *testing.T) {
-	parent := must(mysql.New(mysql.Config{DSN: "app:pw@tcp(127.0.0.1:1)/shop"}))(t)
+	parent := must.Get(mysql.New(mysql.Config{DSN: "app:pw@tcp(127.0.0.1:1)/shop"}))(t)
 	for _, want := range []mysql.Tenant{{User: "ab", Password: "c", Database: "d"}, {User: "a", Password: "bc", Database: "d"}, {User: "a", Password: "b", Database: "cd"}} {
-		key := must(parent.Tenant(want))(t).Key()
+		key := must.Get(parent.Tenant(want))(t).Key()
 		if got := (mysql.Tenant{User: key.User, Password: key.Password.Reveal(), Database: key.Database}); got != want {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -444,9 +445,9 @@ func TestTenantsWithTheSameLettersStayApart(t *testing.T) {
 
 func TestATenantShowsNoPassword(t *testing.T) {
 	secret := mysql.Tenant{User: "acme", Password: password}
-	src := must(must(mysql.New(mysql.Config{DSN: "tcp(127.0.0.1:1)/?reuse=accounts"}))(t).Tenant(secret))(t)
+	src := must.Get(must.Get(mysql.New(mysql.Config{DSN: "tcp(127.0.0.1:1)/?reuse=accounts"}))(t).Tenant(secret))(t)
 	var out strings.Builder
-	fmt.Fprintf(&out, "%v %+[1]v %#[1]v %s %+[2]v %#[2]v %+v %#[3]v %s", secret, src, *src, must(json.Marshal(secret))(t))
+	fmt.Fprintf(&out, "%v %+[1]v %#[1]v %s %+[2]v %#[2]v %+v %#[3]v %s", secret, src, *src, must.Get(json.Marshal(secret))(t))
 	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "tenant", secret)
 	if strings.Contains(out.String(), password) || !strings.Contains(out.String(), "acme") {
 		t.Error(out.String())

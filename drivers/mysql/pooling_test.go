@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -24,7 +25,7 @@ func TestThousandConnectsDialOnce(t *testing.T) {
 	src := r.source(mysql.Config{})
 	dials, pings := r.counter("Connections"), r.counter("Com_admin_commands")
 	for range 1000 {
-		r.ok(must(src.Connect(background))(t).Close())
+		r.ok(must.Get(src.Connect(background))(t).Close())
 	}
 	if dials() != 1 || pings() != 999 {
 		t.Errorf("%d dials and %d pings, want 1 and 999", dials(), pings())
@@ -36,13 +37,13 @@ func TestThousandConnectsDialOnce(t *testing.T) {
 
 func TestShortWaysShareOnePool(t *testing.T) {
 	r := newRig(t)
-	defer must(mysql.New(mysql.Config{DSN: r.dsn("")}))(t).Reset()
-	conn := must(mysql.Connect(background, r.dsn("")))(t)
+	defer must.Get(mysql.New(mysql.Config{DSN: r.dsn("")}))(t).Reset()
+	conn := must.Get(mysql.Connect(background, r.dsn("")))(t)
 	id := r.id(conn)
 	conn.Close()
 
 	url := fmt.Sprintf("mysql://%s:%s@%s/%[1]s", r.user, password, r.addr)
-	for _, db := range []*sql.DB{must(mysql.Open(r.dsn("")))(t), must(sql.Open("pconn-mysql", url))(t)} {
+	for _, db := range []*sql.DB{must.Get(mysql.Open(r.dsn("")))(t), must.Get(sql.Open("pconn-mysql", url))(t)} {
 		r.want(db, "SELECT CONNECTION_ID()", id)
 		db.Close()
 	}
@@ -147,7 +148,7 @@ func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 		t.Errorf("%d sockets at the peak and %d refused, want %d and 0", sockets.Peak(), refused(), budget)
 	}
 	// A thread still counts for a moment after it has closed its socket. With no wait for its EOF, this is near 120.
-	counted := must(r.srv.Status(background, "Max_used_connections"))(t) - 1 // One is Admin's.
+	counted := must.Get(r.srv.Status(background, "Max_used_connections"))(t) - 1 // One is Admin's.
 	t.Logf("the server counted at most %d connections", counted)
 	if counted > budget+8 {
 		t.Errorf("that is well over the budget of %d", budget)
@@ -222,8 +223,8 @@ func TestShutdownClosesLeasesAtItsDeadline(t *testing.T) {
 	others := goleak.IgnoreCurrent()
 	src := r.source(mysql.Config{Pool: pool.Options{MaxOpen: 3}})
 	db := src.OpenDB()
-	rows := must(db.Query("SELECT 1 UNION SELECT 2"))(t)
-	tx := must(db.Begin())(t)
+	rows := must.Get(db.Query("SELECT 1 UNION SELECT 2"))(t)
+	tx := must.Get(db.Begin())(t)
 	r.exec(tx, "INSERT INTO t VALUES (1, 'lost')")
 	sleeper := r.start(func() error { return errOf(db.Exec("DO SLEEP(1000)")) })
 	r.awaitThreads("INFO LIKE 'DO SLEEP%'", 1)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 func TestStatementsWhoseLossDoesHarmAreRefused(t *testing.T) {
@@ -74,7 +75,7 @@ func TestGuardThatCannotBeRefusedWarnsOfItsLoss(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{})
 	r.exec(db, "SET NAMES latin1") // An earlier warning must not use up the pool's turn.
-	must(must(db.Prepare("SET foreign_key_checks = 0"))(t).Exec())(t)
+	must.Get(must.Get(db.Prepare("SET foreign_key_checks = 0"))(t).Exec())(t)
 	r.exec(db, "create temporary table t (id INT)")
 	r.exec(db, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ") // The server's default may be another.
 	log := r.settledLog()

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -94,19 +95,19 @@ func TestNoBorrowerInheritsASession(t *testing.T) {
 func TestChangesThroughADBAreNotInherited(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{Pool: one})
-	stmt := must(db.Prepare("SET @x = 1"))(t)
+	stmt := must.Get(db.Prepare("SET @x = 1"))(t)
 	for name, change := range map[string]func(){
 		"Exec":  func() { r.exec(db, "SET @x = 1") },
 		"Query": func() { r.get(db, "SELECT @x := ?", 1) },
-		"Stmt":  func() { must(stmt.Exec())(t) },
+		"Stmt":  func() { must.Get(stmt.Exec())(t) },
 		"Tx": func() {
-			tx := must(db.Begin())(t)
+			tx := must.Get(db.Begin())(t)
 			r.exec(tx, "SET @x = 1")
 			r.want(tx, "SELECT @x", "1")
 			r.ok(tx.Commit())
 		},
 		"Conn": func() {
-			conn := must(db.Conn(background))(t)
+			conn := must.Get(db.Conn(background))(t)
 			r.exec(conn, "SET @x = 1")
 			r.want(conn, "SELECT @x", "1")
 			conn.Close()
@@ -134,11 +135,11 @@ func TestOrdinaryStatementsCostNoDial(t *testing.T) {
 		r.exec(db, query)
 	}
 	r.is(errOf(db.Exec("INSERT INTO t VALUES (?, ?)", 1, "twice")), serverError(1062))
-	tx := must(db.BeginTx(background, &sql.TxOptions{Isolation: sql.LevelSerializable}))(t)
+	tx := must.Get(db.BeginTx(background, &sql.TxOptions{Isolation: sql.LevelSerializable}))(t)
 	r.exec(tx, "SAVEPOINT a")
 	r.exec(tx, "ROLLBACK TO SAVEPOINT a")
 	r.ok(tx.Commit())
-	r.ok(must(db.Begin())(t).Rollback())
+	r.ok(must.Get(db.Begin())(t).Rollback())
 	r.id(db)
 	if dials() != 0 {
 		t.Errorf("%d dials, want none", dials())
@@ -153,7 +154,7 @@ func TestLocksAreFreeWhenCloseReturns(t *testing.T) {
 	for range 100 {
 		conn := r.connect(src)
 		r.want(conn, "SELECT GET_LOCK(DATABASE(), 0)", "1")
-		r.exec(must(conn.BeginTx(background, nil))(t), "UPDATE t SET v = 'lost'")
+		r.exec(must.Get(conn.BeginTx(background, nil))(t), "UPDATE t SET v = 'lost'")
 		conn.Close()
 		r.want(other, "SELECT CONCAT(IS_FREE_LOCK(DATABASE()), v) FROM t FOR UPDATE NOWAIT", "1a")
 	}
@@ -193,8 +194,8 @@ func TestLoneStatementsAreRefusedOnlyThroughADB(t *testing.T) {
 	}
 
 	for _, query := range statements {
-		sqlConn, conn := must(db.Conn(background))(t), r.connect(src)
-		tx := must(db.Begin())(t)
+		sqlConn, conn := must.Get(db.Conn(background))(t), r.connect(src)
+		tx := must.Get(db.Begin())(t)
 		for _, q := range []querier{sqlConn, conn, tx, kept} {
 			r.exec(q, query, argsOf(query)...)
 		}
@@ -203,7 +204,7 @@ func TestLoneStatementsAreRefusedOnlyThroughADB(t *testing.T) {
 		r.ok(tx.Rollback())
 	}
 	r.exec(kept, "UNLOCK TABLES")
-	must(must(db.Prepare("SELECT GET_LOCK('prepared', 0)"))(t).Exec())(t)
+	must.Get(must.Get(db.Prepare("SELECT GET_LOCK('prepared', 0)"))(t).Exec())(t)
 	r.exec(db, "BEGIN; INSERT INTO t VALUES (1, 'a'); COMMIT")
 	r.want(db, "SELECT v FROM t", "a")
 }
@@ -237,7 +238,7 @@ func TestKeepSessions(t *testing.T) {
 
 	// A forgotten Tx is no part of what was asked to be kept.
 	conn := r.connect(src)
-	r.exec(must(conn.BeginTx(background, nil))(t), "INSERT INTO t VALUES (1, 'a')")
+	r.exec(must.Get(conn.BeginTx(background, nil))(t), "INSERT INTO t VALUES (1, 'a')")
 	conn.Close()
 	r.want(db, "SELECT COUNT(*) FROM t", "0")
 }
@@ -258,7 +259,7 @@ func TestTransactionsThatNoStatementShowsAreNotInherited(t *testing.T) {
 		src := r.source(mysql.Config{DSN: r.dsn(option), Pool: one})
 		conn := r.connect(src)
 		id := r.id(conn)
-		tx := must(conn.BeginTx(background, nil))(t)
+		tx := must.Get(conn.BeginTx(background, nil))(t)
 		r.exec(tx, "INSERT INTO t VALUES (1, 'committed')")
 		r.ok(tx.Commit())
 		r.exec(conn, "INSERT INTO t VALUES (2, 'pending')")

@@ -15,6 +15,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // dump returns all that a query gives, over every result set.
@@ -75,17 +76,17 @@ func TestQueriesMatchThePlainDriver(t *testing.T) {
 func TestTransactionsKeepOneConnectionAndTheirOptions(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{})
-	writer := must(db.Begin())(t)
+	writer := must.Get(db.Begin())(t)
 	defer writer.Rollback()
 	r.exec(writer, "INSERT INTO t VALUES (1, 'a')")
 	for level, want := range map[sql.IsolationLevel]string{sql.LevelReadUncommitted: "1", sql.LevelDefault: "0"} {
-		tx := must(db.BeginTx(background, &sql.TxOptions{Isolation: level, ReadOnly: true}))(t)
+		tx := must.Get(db.BeginTx(background, &sql.TxOptions{Isolation: level, ReadOnly: true}))(t)
 		r.want(tx, "SELECT COUNT(*) FROM t", want)
 		r.is(errOf(tx.Exec("INSERT INTO t VALUES (2, 'b')")), serverError(1792))
 		r.ok(tx.Commit())
 	}
 
-	conn := must(db.Conn(background))(t)
+	conn := must.Get(db.Conn(background))(t)
 	defer conn.Close()
 	for _, q := range []querier{writer, conn} {
 		id := r.id(q)
@@ -103,7 +104,7 @@ func TestIdleDBHoldsNoConnection(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{Pool: one})
 	db.SetMaxIdleConns(100)
-	conn := must(db.Conn(background))(t)
+	conn := must.Get(db.Conn(background))(t)
 	defer conn.Close()
 	together(20, func(int) {
 		if _, err := db.Exec("DO ?", 1); err != nil {
@@ -189,12 +190,12 @@ func TestPreparedStatementsAreKeptAndBounded(t *testing.T) {
 	}
 	expect("there is no implicit cache", 3, 0)
 
-	stmt := must(db.Prepare("SELECT ?"))(t)
+	stmt := must.Get(db.Prepare("SELECT ?"))(t)
 	for range 10 {
-		must(stmt.Exec("a"))(t)
+		must.Get(stmt.Exec("a"))(t)
 	}
-	tx := must(db.Begin())(t)
-	must(tx.Stmt(stmt).Exec("a"))(t)
+	tx := must.Get(db.Begin())(t)
+	must.Get(tx.Stmt(stmt).Exec("a"))(t)
 	r.ok(tx.Commit())
 	expect("one statement, often used", 4, 1)
 	stmt.Close()
@@ -202,7 +203,7 @@ func TestPreparedStatementsAreKeptAndBounded(t *testing.T) {
 
 	stmts := make([]*sql.Stmt, 500)
 	for i := range stmts {
-		stmts[i] = must(db.Prepare(fmt.Sprint("SELECT ", i)))(t)
+		stmts[i] = must.Get(db.Prepare(fmt.Sprint("SELECT ", i)))(t)
 	}
 	expect("many statements", 504, 500)
 	for i, stmt := range stmts {
@@ -218,12 +219,12 @@ func TestPreparedStatementsAreKeptAndBounded(t *testing.T) {
 func TestPreparedStatementsMakeWayAtTheServersLimit(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{Pool: one})
-	first := must(db.Prepare("SELECT 1"))(t)
+	first := must.Get(db.Prepare("SELECT 1"))(t)
 	limit := r.get(r.srv.Admin, "SELECT @@max_prepared_stmt_count")
-	r.admin("SET GLOBAL max_prepared_stmt_count = ?", must(r.srv.Status(background, "Prepared_stmt_count"))(t))
+	r.admin("SET GLOBAL max_prepared_stmt_count = ?", must.Get(r.srv.Status(background, "Prepared_stmt_count"))(t))
 	defer r.admin("SET GLOBAL max_prepared_stmt_count = " + limit)
 	r.get(db, "SELECT ?", 2)
-	must(first.Exec())(t)
+	must.Get(first.Exec())(t)
 }
 
 func TestPreparedStatementsInheritNoTypes(t *testing.T) {
@@ -233,11 +234,11 @@ func TestPreparedStatementsInheritNoTypes(t *testing.T) {
 	for range 2 {
 		db := src.OpenDB()
 		defer db.Close()
-		stmts = append(stmts, must(db.Prepare("INSERT INTO t VALUES (?, ?)"))(t))
+		stmts = append(stmts, must.Get(db.Prepare("INSERT INTO t VALUES (?, ?)"))(t))
 	}
-	must(stmts[0].Exec(1, 7))(t)
-	must(stmts[1].Exec(2, nil))(t)
-	must(stmts[1].Exec(3, "01"))(t)
+	must.Get(stmts[0].Exec(1, 7))(t)
+	must.Get(stmts[1].Exec(2, nil))(t)
+	must.Get(stmts[1].Exec(3, "01"))(t)
 	r.want(r.connect(src), "SELECT v FROM t WHERE id = 3", "01")
 }
 
@@ -245,13 +246,13 @@ func TestStatementThatHadMixedTypesIsNotInherited(t *testing.T) {
 	r := newRig(t)
 	db := r.open(mysql.Config{Pool: one})
 	const insert = "INSERT INTO t VALUES (?, ?)"
-	next := must(db.Prepare(insert))(t)
-	conn := must(db.Conn(background))(t)
-	mixed := must(conn.PrepareContext(background, insert))(t)
-	must(mixed.Exec(1, "a"))(t)
-	must(mixed.Exec(2, 7))(t)
+	next := must.Get(db.Prepare(insert))(t)
+	conn := must.Get(db.Conn(background))(t)
+	mixed := must.Get(conn.PrepareContext(background, insert))(t)
+	must.Get(mixed.Exec(1, "a"))(t)
+	must.Get(mixed.Exec(2, 7))(t)
 	r.ok(conn.Close())
-	must(next.Exec(3, "01"))(t)
+	must.Get(next.Exec(3, "01"))(t)
 	r.want(db, "SELECT v FROM t WHERE id = 3", "01")
 }
 
@@ -262,14 +263,14 @@ func TestPreparedStatementsKeepTheirSchema(t *testing.T) {
 	r.admin("CREATE TABLE " + other + ".t (id INT, v TEXT)")
 	conn := r.connect(r.source(mysql.Config{}))
 	const insert = "INSERT INTO t VALUES (1, ?)"
-	before := must(conn.PrepareContext(background, insert))(t)
+	before := must.Get(conn.PrepareContext(background, insert))(t)
 	r.exec(conn, "USE "+other)
-	after := must(conn.PrepareContext(background, insert))(t)
-	must(before.Exec("before"))(t)
-	must(after.Exec("after"))(t)
+	after := must.Get(conn.PrepareContext(background, insert))(t)
+	must.Get(before.Exec("before"))(t)
+	must.Get(after.Exec("after"))(t)
 	r.want(conn, "SELECT GROUP_CONCAT(v) FROM "+r.user+".t", "before")
 	r.exec(conn, "DELETE FROM "+r.user+".t")
-	must(before.Exec(7))(t) // also when the type of an argument changes
+	must.Get(before.Exec(7))(t) // also when the type of an argument changes
 	r.want(conn, "SELECT GROUP_CONCAT(v) FROM "+r.user+".t", "7")
 	r.want(conn, "SELECT GROUP_CONCAT(v) FROM t", "after")
 }
@@ -277,8 +278,8 @@ func TestPreparedStatementsKeepTheirSchema(t *testing.T) {
 func TestClosingAStatementSparesItsOpenRows(t *testing.T) {
 	r := newRig(t)
 	conn := r.connect(r.source(mysql.Config{}))
-	stmt := must(conn.PrepareContext(background, "SELECT 1 UNION SELECT 2"))(t)
-	rows := must(stmt.Query())(t)
+	stmt := must.Get(conn.PrepareContext(background, "SELECT 1 UNION SELECT 2"))(t)
+	rows := must.Get(stmt.Query())(t)
 	r.ok(stmt.Close())
 	n := 0
 	for rows.Next() {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 func TestSourcesDoNotEachHoldTheirBundle(t *testing.T) {
 	var bundle []byte
 	for range 120 { // as many as a cloud's
-		bundle = append(bundle, must(os.ReadFile(cert.NewCA(t).File))(t)...)
+		bundle = append(bundle, must.Get(os.ReadFile(cert.NewCA(t).File))(t)...)
 	}
 	path := filepath.Join(t.TempDir(), "bundle.pem")
 	if err := os.WriteFile(path, bundle, 0o600); err != nil {
@@ -29,7 +30,7 @@ func TestSourcesDoNotEachHoldTheirBundle(t *testing.T) {
 	sources := make([]*mysql.Source, 300)
 	before := heap()
 	for i := range sources {
-		sources[i] = must(mysql.New(mysql.Config{DSN: fmt.Sprintf("app:pw@tcp(127.0.0.1:1)/t%d?ssl-ca=%s", i, path)}))(t)
+		sources[i] = must.Get(mysql.New(mysql.Config{DSN: fmt.Sprintf("app:pw@tcp(127.0.0.1:1)/t%d?ssl-ca=%s", i, path)}))(t)
 	}
 	each := (heap() - before) / len(sources)
 	t.Logf("%d bytes a source", each)

@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +13,8 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/sqlconn"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -45,8 +46,8 @@ func run(t *testing.T, f func(*rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, keep: 100}
-		r.reg = must(pool.NewRegistry(pool.Config{Logger: slog.New(slog.DiscardHandler)}))
-		must(pool.For[*sqlconn.Real](keyhash.Key{Driver: "fake"}, r, pool.Options{Registry: r.reg, MaxOpen: 1, PingAfter: pool.Never}))
+		r.reg = testreg.New(t, pool.Config{})
+		must.Get(pool.For[*sqlconn.Real](keyhash.Key{Driver: "fake"}, r, pool.Options{Registry: r.reg, MaxOpen: 1, PingAfter: pool.Never}))(r)
 		r.source = &sqlconn.Source{Pool: r.Port(), Screen: func(query string) (bool, error) {
 			if query == "refused" {
 				return false, errRefused
@@ -56,17 +57,7 @@ func run(t *testing.T, f func(*rig)) {
 		r.db = r.source.OpenDB()
 		defer r.db.Close()
 		f(r)
-		if err := r.reg.Shutdown(background); err != nil {
-			t.Error(err)
-		}
 	})
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 func (r *rig) record(parts ...any) {
@@ -182,11 +173,11 @@ func (s session) Close() error {
 
 func TestALeaseLastsFromTheFirstStatementUntilDatabaseSQLIsDone(t *testing.T) {
 	run(t, func(r *rig) {
-		c := must(r.db.Conn(background))
+		c := must.Get(r.db.Conn(background))(r)
 		r.expect("")
-		must(c.ExecContext(background, "a"))
-		tx := must(c.BeginTx(background, &sql.TxOptions{ReadOnly: true}))
-		must(tx.Exec("notable"))
+		must.Get(c.ExecContext(background, "a"))(r)
+		tx := must.Get(c.BeginTx(background, &sql.TxOptions{ReadOnly: true}))(r)
+		must.Get(tx.Exec("notable"))(r)
 		r.is(tx.Commit(), nil)
 		r.expect("dial, send a, send read-only, send read-only notable!")
 		r.is(c.Close(), nil)
@@ -204,9 +195,9 @@ func TestAScreenedStatementTakesNoLease(t *testing.T) {
 
 func TestIsValidThroughRawEndsNoLease(t *testing.T) {
 	run(t, func(r *rig) {
-		c := must(r.db.Conn(background))
+		c := must.Get(r.db.Conn(background))(r)
 		defer c.Close()
-		must(c.ExecContext(background, "a"))
+		must.Get(c.ExecContext(background, "a"))(r)
 		r.is(c.Raw(func(raw any) error {
 			if !raw.(driver.Validator).IsValid() {
 				return errRefused
@@ -221,7 +212,7 @@ func TestAForgottenTransactionIsDirtyAndADiscardIsNot(t *testing.T) {
 	run(t, func(r *rig) {
 		var forgetful, discarding sqlconn.Pinned
 		r.is(forgetful.Open(background, r.source), nil)
-		must(forgetful.BeginTx(background, nil))
+		must.Get(forgetful.BeginTx(background, nil))(r)
 		forgetful.Close()
 		r.expect("dial, send in tx, return dirty, close")
 		r.is(discarding.Open(background, r.source), nil)
@@ -235,8 +226,8 @@ func TestAForgottenTransactionIsDirtyAndADiscardIsNot(t *testing.T) {
 
 func TestAHookWithinALeaseDoesNotEndItForTheLender(t *testing.T) {
 	run(t, func(r *rig) {
-		c := must(r.db.Conn(background))
-		must(c.ExecContext(background, "a"))
+		c := must.Get(r.db.Conn(background))(r)
+		must.Get(c.ExecContext(background, "a"))(r)
 		r.real.OnReturn(func() { r.record("lender told") })
 		r.is(r.real.Prepare(func(*sql.Conn) error { return nil }), nil)
 		r.expect("dial, send a, return")
@@ -254,12 +245,12 @@ func TestASessionCanResetItsPool(t *testing.T) {
 
 func TestAnIdleConnectionKeepsTheStatementsThatItsSessionAllows(t *testing.T) {
 	run(t, func(r *rig) {
-		a := must(r.db.Prepare("a"))
-		must(a.Exec())
+		a := must.Get(r.db.Prepare("a"))(r)
+		must.Get(a.Exec())(r)
 		r.expect("dial, prepare a, return, send a, return")
 		r.keep = 0
-		must(a.Exec())
-		must(a.Exec())
+		must.Get(a.Exec())(r)
+		must.Get(a.Exec())(r)
 		r.expect("send a, free, return, prepare a, send a, free, return")
 	})
 }
@@ -268,11 +259,11 @@ func TestAStatementClosedAmongManyIsFreedInTime(t *testing.T) {
 	run(t, func(r *rig) {
 		var stmts []*sql.Stmt
 		for i := range 50 {
-			stmts = append(stmts, must(r.db.Prepare(fmt.Sprint(i))))
+			stmts = append(stmts, must.Get(r.db.Prepare(fmt.Sprint(i)))(r))
 		}
 		r.is(stmts[7].Close(), nil)
 		for range stmts {
-			must(stmts[0].Exec())
+			must.Get(stmts[0].Exec())(r)
 		}
 		if freed := strings.Count(strings.Join(r.events, ","), "free"); freed != 1 {
 			r.Errorf("%d statements were freed, want 1", freed)
@@ -285,11 +276,11 @@ func TestACommitIsInterruptedOneGraceAfterItsContext(t *testing.T) {
 		ctx, cancel := context.WithTimeout(background, time.Second)
 		defer cancel()
 		began := time.Now()
-		r.is(must(r.db.BeginTx(ctx, nil)).Commit(), nil)
+		r.is(must.Get(r.db.BeginTx(ctx, nil))(r).Commit(), nil)
 		time.Sleep(100 * time.Millisecond) // The watch has lapsed, and must start again.
 		r.events = nil
 		r.hang = make(chan struct{})
-		r.is(must(r.db.BeginTx(ctx, nil)).Commit(), context.DeadlineExceeded)
+		r.is(must.Get(r.db.BeginTx(ctx, nil))(r).Commit(), context.DeadlineExceeded)
 		if took := time.Since(began); (took - time.Second - sqlconn.Grace).Abs() > sqlconn.Grace/10 {
 			r.Errorf("the commit took %v", took)
 		}
@@ -299,7 +290,7 @@ func TestACommitIsInterruptedOneGraceAfterItsContext(t *testing.T) {
 
 func TestAnAbortedLeaseSendsNothingMore(t *testing.T) {
 	run(t, func(r *rig) {
-		tx := must(r.db.Begin())
+		tx := must.Get(r.db.Begin())(r)
 		r.Abort(r.real)
 		_, err := tx.Exec("a")
 		r.is(err, sql.ErrConnDone)
@@ -311,7 +302,7 @@ func TestAnAbortedLeaseSendsNothingMore(t *testing.T) {
 func TestATimeoutAtMaxOpenNamesTheHandlesHigherLimit(t *testing.T) {
 	run(t, func(r *rig) {
 		r.db.SetMaxOpenConns(77)
-		defer must(r.db.Begin()).Rollback()
+		defer must.Get(r.db.Begin())(r).Rollback()
 		err := r.exec("a")
 		if r.is(err, pool.ErrTimeout); !strings.Contains(err.Error(), "77") {
 			r.Errorf("the error does not name SetMaxOpenConns: %v", err)
