@@ -16,6 +16,8 @@ import (
 
 	"github.com/jackc/puddle/v2"
 
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -35,9 +37,9 @@ func (noopSQL) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsu
 func (noopSQL) Begin() (driver.Tx, error)           { return nil, errors.ErrUnsupported }
 func (noopSQL) Close() error                        { return nil }
 
-func noopPool(reg *pool.Registry, user, size int) *pool.Pool[noop] {
+func noopPool(b *testing.B, reg *pool.Registry, user, size int) *pool.Pool[noop] {
 	key := keyhash.Key{Driver: "noop", Hosts: []string{"db:1"}, User: strconv.Itoa(user), Password: keyhash.NewSecret("secret")}
-	return must(pool.For(key, noop{}, pool.Options{Registry: reg, MaxOpen: size, PingAfter: time.Second}))
+	return must.Get(pool.For(key, noop{}, pool.Options{Registry: reg, MaxOpen: size, PingAfter: time.Second}))(b)
 }
 
 func cycle(ctx context.Context, p *pool.Pool[noop]) error {
@@ -81,7 +83,7 @@ var noopPools = []struct {
 	}},
 	{"puddle", newPuddle},
 	{"pconn", func(b *testing.B, size int, hold func()) op {
-		p := noopPool(newRegistry(b, pool.Config{}), 0, size)
+		p := noopPool(b, testreg.New(b, pool.Config{}), 0, size)
 		return func(ctx context.Context) error {
 			lease, err := p.Acquire(ctx)
 			if err != nil {
@@ -95,7 +97,7 @@ var noopPools = []struct {
 }
 
 func newPuddle(b *testing.B, size int, hold func()) op {
-	p := must(puddle.NewPool(&puddle.Config[noop]{Constructor: noop{}.Dial, Destructor: func(noop) {}, MaxSize: int32(size)}))
+	p := must.Get(puddle.NewPool(&puddle.Config[noop]{Constructor: noop{}.Dial, Destructor: func(noop) {}, MaxSize: int32(size)}))(b)
 	b.Cleanup(p.Close)
 	return func(ctx context.Context) error {
 		c, err := p.Acquire(ctx)
@@ -146,9 +148,9 @@ var sizes = []int{100, 1000, 10000}
 func BenchmarkWaiters(b *testing.B) {
 	for _, n := range sizes {
 		versus(b, strconv.Itoa(n), contender{"pconn", func(b *testing.B) {
-			reg := newRegistry(b, pool.Config{})
-			p := noopPool(reg, 0, 1)
-			lease, before := must(p.Acquire(b.Context())), liveBytes()
+			reg := testreg.New(b, pool.Config{})
+			p := noopPool(b, reg, 0, 1)
+			lease, before := must.Get(p.Acquire(b.Context()))(b), liveBytes()
 			done := make(chan struct{})
 			go func() {
 				defer close(done)
@@ -170,8 +172,8 @@ func BenchmarkWaiters(b *testing.B) {
 func warmKeys(b *testing.B, reg *pool.Registry, n int) []*pool.Pool[noop] {
 	pools := make([]*pool.Pool[noop], n)
 	for i := range pools {
-		pools[i] = noopPool(reg, i, 0)
-		check(cycle(b.Context(), pools[i]))
+		pools[i] = noopPool(b, reg, i, 0)
+		must.OK(b, cycle(b.Context(), pools[i]))
 	}
 	rand.Shuffle(n, func(i, j int) { pools[i], pools[j] = pools[j], pools[i] })
 	return pools
@@ -180,7 +182,7 @@ func warmKeys(b *testing.B, reg *pool.Registry, n int) []*pool.Pool[noop] {
 // rotating visits some of the keys in turn, under a budget.
 func rotating(name string, visited, keys, budget int) contender {
 	return looping(name, 1, func(b *testing.B) op {
-		pools, next := warmKeys(b, newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: budget}), keys), 0
+		pools, next := warmKeys(b, testreg.New(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: budget}), keys), 0
 		return func(ctx context.Context) error {
 			if next++; next == visited {
 				next = 0
@@ -203,7 +205,7 @@ func rotatingPuddles(name string, n int) contender {
 		pools, next := make([]op, n), 0
 		for i := range pools {
 			pools[i] = newPuddle(b, 32, func() {})
-			check(pools[i](b.Context()))
+			must.OK(b, pools[i](b.Context()))
 		}
 		rand.Shuffle(n, func(i, j int) { pools[i], pools[j] = pools[j], pools[i] })
 		return func(ctx context.Context) error {
@@ -218,7 +220,7 @@ func rotatingPuddles(name string, n int) contender {
 func BenchmarkKeyMemory(b *testing.B) {
 	for _, n := range sizes {
 		versus(b, strconv.Itoa(n), contender{"pconn", func(b *testing.B) {
-			reg := newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: n})
+			reg := testreg.New(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: n})
 			before := liveBytes()
 			pools := warmKeys(b, reg, n)
 			b.ReportMetric((liveBytes()-before)/float64(n), "B/key")
@@ -230,9 +232,9 @@ func BenchmarkKeyMemory(b *testing.B) {
 // BenchmarkChurn runs once, since it waits for the registry to forget the last keys.
 func BenchmarkChurn(b *testing.B) {
 	b.Run("case=1,000,000 keys/impl=pconn", func(b *testing.B) {
-		reg, before := newRegistry(b, pool.Config{}), liveBytes()
+		reg, before := testreg.New(b, pool.Config{}), liveBytes()
 		for i := range 1_000_000 {
-			must(noopPool(reg, i, 0).Acquire(b.Context())).Discard()
+			must.Get(noopPool(b, reg, i, 0).Acquire(b.Context()))(b).Discard()
 		}
 		b.ReportMetric(liveBytes()-before, "B-at-once")
 		for len(reg.Info().Pools) > 0 {
@@ -246,9 +248,9 @@ func BenchmarkChurn(b *testing.B) {
 // nothing but take its lock. The longest that this one waits bounds the longest hold.
 func BenchmarkInfoLock(b *testing.B) {
 	versus(b, "10,000 keys", contender{"pconn", func(b *testing.B) {
-		reg := newRegistry(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: pool.Unlimited})
+		reg := testreg.New(b, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: pool.Unlimited})
 		warmKeys(b, reg, 10000)
-		share := must(reg.NewShare("other:1"))
+		share := must.Get(reg.NewShare("other:1"))(b)
 		var waits []time.Duration
 		for range 21 {
 			runtime.GC()
@@ -272,18 +274,18 @@ func BenchmarkInfoLock(b *testing.B) {
 func BenchmarkWaitingKeys(b *testing.B) {
 	waiting := func(name string, keys int) contender {
 		return contender{name, func(b *testing.B) {
-			reg := newRegistry(b, pool.Config{MaxConnsPerServer: 1})
+			reg := testreg.New(b, pool.Config{MaxConnsPerServer: 1})
 			classes := []string{"a", "b", "c"}
 			for _, class := range classes {
-				check(reg.SetClass(class, pool.Class{Max: 1}))
+				must.OK(b, reg.SetClass(class, pool.Class{Max: 1}))
 			}
-			lease := must(noopPool(reg, -1, 1).Acquire(b.Context()))
+			lease := must.Get(noopPool(b, reg, -1, 1).Acquire(b.Context()))(b)
 			ctx, stop := context.WithCancel(b.Context())
 			var callers sync.WaitGroup
 			var handOffs atomic.Int64
 			var ended time.Time
 			for i := range keys {
-				p, own := noopPool(reg, i, 1), pool.WithClass(ctx, classes[i%len(classes)])
+				p, own := noopPool(b, reg, i, 1), pool.WithClass(ctx, classes[i%len(classes)])
 				callers.Go(func() {
 					for cycle(own, p) == nil {
 						if handOffs.Add(1) == 30_000 {

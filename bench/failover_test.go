@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/testing/drill"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -16,7 +18,7 @@ import (
 // the three hosts. The plain driver is given one address, which moves with the promotion.
 func BenchmarkFailover(b *testing.B) {
 	cluster := server.Start(b, server.MySQLClusterConfig{})
-	check(drill.Prepare(b.Context(), &cluster.Replication))
+	must.OK(b, drill.Prepare(b.Context(), &cluster.Replication))
 
 	for _, c := range []struct {
 		name string
@@ -31,17 +33,17 @@ func BenchmarkFailover(b *testing.B) {
 			var dbs []*sql.DB
 			for tenant := range drill.Tenants {
 				db := open(drill.User(tenant) + ":" + drill.Password + "@tcp(" + address + ")/" + drill.Database)
-				check(db.Ping())
+				must.OK(b, db.Ping())
 				dbs = append(dbs, db)
 			}
 			old := cluster.Members[cluster.Primary]
 			load := drill.Start(dbs)
 			time.Sleep(300 * time.Millisecond)
-			o := must(load.During(b.Context(), 2*time.Second, func() error {
+			o := must.Get(load.During(b.Context(), 2*time.Second, func() error {
 				c.fail(old, route)
 				defer promoted()
 				return cluster.Promote(b.Context(), (cluster.Primary+1)%len(cluster.Members))
-			}))
+			}))(b)
 			load.Stop()
 			b.ReportMetric(float64(o.Writes), "writes")
 			b.ReportMetric(float64(o.Failed), "failed")
@@ -51,8 +53,8 @@ func BenchmarkFailover(b *testing.B) {
 			route.Heal()
 			route.ResetExisting()
 			if old.Admin.Ping() != nil {
-				check(old.Start(b.Context()))
-				check(cluster.Promote(b.Context(), cluster.Primary))
+				must.OK(b, old.Start(b.Context()))
+				must.OK(b, cluster.Promote(b.Context(), cluster.Primary))
 			}
 		}
 		versus(b, c.name,
@@ -64,7 +66,7 @@ func BenchmarkFailover(b *testing.B) {
 				})
 			}},
 			contender{"pconn", func(b *testing.B) {
-				reg, route := newRegistry(b, pool.Config{}), proxy.Start(b, cluster.Addrs[cluster.Primary])
+				reg, route := testreg.New(b, pool.Config{}), proxy.Start(b, cluster.Addrs[cluster.Primary])
 				hosts := strings.Replace(strings.Join(cluster.Addrs, ","), cluster.Addrs[cluster.Primary], route.Addr(), 1)
 				measure(b, hosts, route, func(dsn string) *sql.DB { return pconnDB(b, dsn, pool.Options{Registry: reg}) }, func() {})
 			}})

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -77,11 +79,11 @@ func BenchmarkHarmInheritance(b *testing.B) {
 		inherited := 0
 		for i, statements := range changes {
 			db, probe := open(fmt.Sprint(dsn, "?timeout=", i+10, "s")), statements[len(statements)-1] // A pool for each.
-			conn := must(db.Conn(b.Context()))
+			conn := must.Get(db.Conn(b.Context()))(b)
 			for _, s := range statements[:len(statements)-1] {
-				must(conn.ExecContext(b.Context(), s))
+				must.Get(conn.ExecContext(b.Context(), s))(b)
 			}
-			check(conn.QueryRowContext(b.Context(), probe).Scan(new(int)))
+			must.OK(b, conn.QueryRowContext(b.Context(), probe).Scan(new(int)))
 			conn.Close()
 			if db.QueryRow(probe).Scan(new(int)) == nil {
 				inherited++
@@ -95,8 +97,8 @@ func BenchmarkHarmCancellation(b *testing.B) {
 	srv, dsn := startMySQL(b, nil, "--max-connections=1000")
 	eachDB(b, "320 blocked updates cancelled, pool of 4: committed later", 4, func(b *testing.B, open func(string) *sql.DB) {
 		awaitQuiet(b, srv)
-		db, lock := open(dsn), must(plainDB(b, dsn, 1).Begin())
-		must(lock.Exec("UPDATE items SET sold = 0"))
+		db, lock := open(dsn), must.Get(plainDB(b, dsn, 1).Begin())(b)
+		must.Get(lock.Exec("UPDATE items SET sold = 0"))(b)
 		crowd(b, 4, 320, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
 			defer cancel()
@@ -107,8 +109,8 @@ func BenchmarkHarmCancellation(b *testing.B) {
 		})
 		time.Sleep(time.Second)
 		const updating = "SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE 'UPDATE%'"
-		count := func(query string) (n int64) { check(srv.Admin.QueryRow(query).Scan(&n)); return n }
-		check(lock.Commit())
+		count := func(query string) (n int64) { must.OK(b, srv.Admin.QueryRow(query).Scan(&n)); return n }
+		must.OK(b, lock.Commit())
 		server.Eventually(b, "the updates have ended", func() bool { return count(updating) == 0 })
 		b.ReportMetric(float64(count("SELECT sold FROM shop.items")), "harm")
 	})
@@ -162,7 +164,7 @@ func BenchmarkHarmRotation(b *testing.B) {
 	srv, _ := startMySQL(b, nil)
 	users := []string{"blue", "green"}
 	for _, user := range users {
-		check(srv.CreateAccount(b.Context(), user, user+"-secret", "shop"))
+		must.OK(b, srv.CreateAccount(b.Context(), user, user+"-secret", "shop"))
 	}
 	// rotating changes the account five times under 64 callers.
 	rotating := func(b *testing.B, do op, rotate func(user string)) {
@@ -187,14 +189,14 @@ func BenchmarkHarmRotation(b *testing.B) {
 		contender{"pconn", func(b *testing.B) {
 			var current atomic.Pointer[string]
 			current.Store(&users[1])
-			src := must(mysql.New(mysql.Config{
+			src := must.Get(mysql.New(mysql.Config{
 				DSN:  srv.DSN("", "", "shop"),
-				Pool: pool.Options{Registry: newRegistry(b, pool.Config{}), MaxOpen: 16},
+				Pool: pool.Options{Registry: testreg.New(b, pool.Config{}), MaxOpen: 16},
 				Credentials: func(context.Context) (user, password string, err error) {
 					user = *current.Load()
 					return user, user + "-secret", nil
 				},
-			}))
+			}))(b)
 			db := src.OpenDB()
 			defer db.Close()
 			rotating(b, query(db), func(user string) { current.Store(&user); src.Reset() })

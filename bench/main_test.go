@@ -8,12 +8,10 @@ import (
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/internal/testing/server"
-	"github.com/pconn/pconn/pool"
 )
 
 var rounds = flag.Int("rounds", 1, "how often the contenders of each case take turns")
@@ -70,30 +68,6 @@ func crowd(b *testing.B, callers, n int, do op) {
 		})
 	}
 	all.Wait()
-}
-
-func newRegistry(b *testing.B, cfg pool.Config) *pool.Registry {
-	reg := must(pool.NewRegistry(cfg))
-	b.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
-		if err := reg.Shutdown(ctx); err != nil {
-			b.Error(err)
-		}
-	})
-	return reg
-}
-
-// check and must are for the set-up, whose failure leaves nothing to measure.
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
 }
 
 func liveBytes() float64 {

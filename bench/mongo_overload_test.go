@@ -9,13 +9,16 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/load"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
 // slowFinds makes the server take that long over each find.
 func slowFinds(b *testing.B, srv *server.Mongo, d time.Duration) {
-	check(srv.Admin.Database("admin").RunCommand(b.Context(), bson.D{
+	must.OK(b, srv.Admin.Database("admin").RunCommand(b.Context(), bson.D{
 		{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: "alwaysOn"},
 		{Key: "data", Value: bson.M{"failCommands": bson.A{"find"}, "blockConnection": true, "blockTimeMS": d.Milliseconds()}},
 	}).Err())
@@ -34,8 +37,8 @@ func BenchmarkMongoOverload(b *testing.B) {
 				b.ReportMetric(measure(b, func(uri string) op { return plain(b, uri) }), "figure")
 			}},
 			contender{"pconn", func(b *testing.B) {
-				opts := pool.Options{Registry: newRegistry(b, pool.Config{})}
-				b.ReportMetric(measure(b, func(uri string) op { return borrow.find(must(mongo.New(mongo.Config{URI: uri, Pool: opts}))) }), "figure")
+				opts := pool.Options{Registry: testreg.New(b, pool.Config{})}
+				b.ReportMetric(measure(b, func(uri string) op { return borrow.find(must.Get(mongo.New(mongo.Config{URI: uri, Pool: opts}))(b)) }), "figure")
 			}})
 	}
 
@@ -51,9 +54,9 @@ func BenchmarkMongoOverload(b *testing.B) {
 			start := time.Now()
 			crowd(b, 4, 100, do)
 			capacity := 100 / time.Since(start).Seconds()
-			load := load{c.times * capacity, 3 * time.Second, 300 * time.Millisecond, c.hangUp}
+			plan := load.Plan{PerSecond: c.times * capacity, For: 3 * time.Second, Deadline: 300 * time.Millisecond, HangUp: c.hangUp}
 			start = time.Now()
-			served, _ := load.run(do)
+			served, _ := offer(plan, do)
 			return served / time.Since(start).Seconds() / capacity
 		})
 	}
@@ -64,27 +67,27 @@ func BenchmarkMongoOverload(b *testing.B) {
 		for i := range 20 {
 			tenants = append(tenants, open(fmt.Sprint(uri, "?persist=", i)))
 		}
-		_, failed := load{perSecond: 600, lasting: 3 * time.Second, patience: 2 * time.Second}.run(inTurn(tenants))
+		_, failed := offer(load.Plan{PerSecond: 600, For: 3 * time.Second, Deadline: 2 * time.Second}, inTurn(tenants))
 		return failed
 	})
 
 	slowFinds(b, srv, 20*time.Millisecond)
-	others := load{perSecond: 25, lasting: 2 * time.Second, patience: time.Second}
+	others := load.Plan{PerSecond: 25, For: 2 * time.Second, Deadline: time.Second}
 	versus(b, "A Share waits that cannot fit: failed requests of others",
 		contender{"plain", func(b *testing.B) {
-			_, failed := others.run(plain(b, uri))
+			_, failed := offer(others, plain(b, uri))
 			b.ReportMetric(failed, "figure")
 		}},
 		contender{"pconn", func(b *testing.B) {
-			reg := newRegistry(b, pool.Config{MaxConnsPerServer: 5})
+			reg := testreg.New(b, pool.Config{MaxConnsPerServer: 5})
 			source := func(id string) *mongo.Source {
-				return must(mongo.New(mongo.Config{URI: uri, Pool: pool.Options{Registry: reg, PersistID: id}}))
+				return must.Get(mongo.New(mongo.Config{URI: uri, Pool: pool.Options{Registry: reg, PersistID: id}}))(b)
 			}
-			held := must(source("holder").Share(b.Context()))
-			b.Cleanup(func() { check(held.Close()) })
+			held := must.Get(source("holder").Share(b.Context()))(b)
+			b.Cleanup(func() { must.OK(b, held.Close()) })
 			go func() { _ = byShare.find(source("stuck"))(b.Context()) }()
 			server.Eventually(b, "the Share waits", func() bool { return reg.Info().Waiting == 1 })
-			_, failed := others.run(byConnect.find(source("other")))
+			_, failed := offer(others, byConnect.find(source("other")))
 			b.ReportMetric(failed, "figure")
 		}})
 
@@ -95,7 +98,7 @@ func BenchmarkMongoOverload(b *testing.B) {
 	}{{"Connect", byConnect}, {"Share", byShare}} {
 		compare("300 ms reads, 200 ms deadlines, 80 a second for 5 s, by "+way.name+": new sockets", way.borrow, func(b *testing.B, open func(string) op) float64 {
 			link, uri := proxied(b, srv.Addr, uri)
-			load{perSecond: 80, lasting: 5 * time.Second, patience: 200 * time.Millisecond}.run(open(uri))
+			offer(load.Plan{PerSecond: 80, For: 5 * time.Second, Deadline: 200 * time.Millisecond}, open(uri))
 			return float64(link.Stats().Accepted)
 		})
 	}
@@ -107,7 +110,7 @@ func BenchmarkMongoOverload(b *testing.B) {
 		crowd(b, 32, 640, do)
 		link.SetDelay(600 * time.Millisecond)
 		defer link.SetDelay(0)
-		served, _ := load{perSecond: 10, lasting: 8 * time.Second, patience: 5 * time.Second}.run(do)
+		served, _ := offer(load.Plan{PerSecond: 10, For: 8 * time.Second, Deadline: 5 * time.Second}, do)
 		return served
 	})
 }

@@ -12,7 +12,9 @@ import (
 	gomongo "go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -53,7 +55,7 @@ func (borrow mongoBorrower) find(src *mongo.Source) op {
 func BenchmarkMongoTenants(b *testing.B) {
 	const databases, callers = 2000, 32
 	srv := server.Start(b, server.MongoConfig{})
-	check(srv.CreateUser(b.Context(), "app", "secret", "admin", "readAnyDatabase"))
+	must.OK(b, srv.CreateUser(b.Context(), "app", "secret", "admin", "readAnyDatabase"))
 	near := srv.URI("app", "secret", "admin")
 	link, far := proxied(b, srv.Addr, near)
 	link.SetDelay(500 * time.Microsecond)
@@ -81,8 +83,8 @@ func BenchmarkMongoTenants(b *testing.B) {
 			borrow    mongoBorrower
 			pingAfter time.Duration
 		}{{"Connect", byConnect, 0}, {"Share", byShare, 0}, {"Connect-PingAfter", byConnect, time.Second}, {"Share-PingAfter", byShare, time.Second}} {
-			opts := pool.Options{Registry: newRegistry(b, pool.Config{MaxConnsPerServer: 100}), PingAfter: way.pingAfter}
-			parent := must(mongo.New(mongo.Config{URI: c.uri, Pool: opts}))
+			opts := pool.Options{Registry: testreg.New(b, pool.Config{MaxConnsPerServer: 100}), PingAfter: way.pingAfter}
+			parent := must.Get(mongo.New(mongo.Config{URI: c.uri, Pool: opts}))(b)
 			do := func(ctx context.Context) error {
 				src, err := parent.Tenant(mongo.Tenant{Database: next()})
 				if err != nil {

@@ -16,7 +16,9 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -48,13 +50,13 @@ func startMoveRig(b *testing.B) (moveRig, *server.MySQL) {
 	for i := range moveTenants {
 		accounts = append(accounts, fmt.Sprint("t", i, " IDENTIFIED BY 'secret'"))
 	}
-	must(srv.Admin.Exec("CREATE USER " + strings.Join(accounts, ", ")))
-	must(srv.Admin.Exec("GRANT SELECT ON `t%`.* TO app"))
+	must.Get(srv.Admin.Exec("CREATE USER " + strings.Join(accounts, ", ")))(b)
+	must.Get(srv.Admin.Exec("GRANT SELECT ON `t%`.* TO app"))(b)
 	for i := range moveTenants {
 		name := fmt.Sprint("t", i)
-		must(srv.Admin.Exec("CREATE DATABASE " + name))
-		must(srv.Admin.Exec(fmt.Sprintf("CREATE TABLE %s.items (id INT PRIMARY KEY) SELECT 1 AS id, '%[1]s' AS name", name)))
-		must(srv.Admin.Exec(fmt.Sprintf("GRANT SELECT ON %s.* TO %[1]s", name)))
+		must.Get(srv.Admin.Exec("CREATE DATABASE " + name))(b)
+		must.Get(srv.Admin.Exec(fmt.Sprintf("CREATE TABLE %s.items (id INT PRIMARY KEY) SELECT 1 AS id, '%[1]s' AS name", name)))(b)
+		must.Get(srv.Admin.Exec(fmt.Sprintf("GRANT SELECT ON %s.* TO %[1]s", name)))(b)
 	}
 	// The first login of an account is a slow one, and is no contender's fault.
 	var next atomic.Int64
@@ -73,7 +75,7 @@ func readOwnItem(ctx context.Context, conn *sql.Conn, tenant string) error {
 func (r moveRig) plain(user, database string) *sql.DB {
 	cfg := gomysql.NewConfig()
 	cfg.User, cfg.Passwd, cfg.Addr, cfg.DBName, cfg.TLS = user, "secret", r.addr, database, r.ca.ClientConfig()
-	return sql.OpenDB(must(gomysql.NewConnector(cfg)))
+	return sql.OpenDB(must.Get(gomysql.NewConnector(cfg))(r.b))
 }
 
 // using is what people write by hand for a schema per tenant.
@@ -105,10 +107,10 @@ func (r moveRig) dialing(ctx context.Context, tenant string) error {
 
 // moving asks the parent for the tenant's source in each request. An empty user is the tenant's own.
 func (r moveRig) moving(reuse mysql.Reuse, user string, first ...string) tenantOp {
-	parent := must(mysql.New(mysql.Config{
+	parent := must.Get(mysql.New(mysql.Config{
 		DSN: "tcp(" + r.addr + ")/", Password: "secret", TLS: r.ca.ClientConfig(), Reuse: reuse,
-		Pool: pool.Options{Registry: newRegistry(r.b, pool.Config{MaxConnsPerServer: moveBudget})},
-	}))
+		Pool: pool.Options{Registry: testreg.New(r.b, pool.Config{MaxConnsPerServer: moveBudget})},
+	}))(r.b)
 	return func(ctx context.Context, tenant string) error {
 		src, err := parent.Tenant(mysql.Tenant{User: cmp.Or(user, tenant), Database: tenant})
 		if err != nil {
@@ -191,8 +193,8 @@ func BenchmarkMoves(b *testing.B) {
 			{"uniform, ECDSA", srv.Addr, uniform, ecdsa},
 		} {
 			b.Run("case="+layout.name+", "+load.name, func(b *testing.B) { // Its end closes the pools.
-				must(srv.Admin.Exec("SET GLOBAL ssl_cert = ?, GLOBAL ssl_key = ?", load.cert.CertFile, load.cert.KeyFile))
-				must(srv.Admin.Exec("ALTER INSTANCE RELOAD TLS"))
+				must.Get(srv.Admin.Exec("SET GLOBAL ssl_cert = ?, GLOBAL ssl_key = ?", load.cert.CertFile, load.cert.KeyFile))(b)
+				must.Get(srv.Admin.Exec("ALTER INSTANCE RELOAD TLS"))(b)
 				r := moveRig{b, near.ca, load.addr}
 				contenders := []contender{timed(b, "plain", load.order, layout.peer(r)), timed(b, "pconn", load.order, layout.ours(r))}
 				for range *rounds {

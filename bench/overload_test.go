@@ -16,6 +16,9 @@ import (
 	"github.com/jackc/puddle/v2"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/load"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -30,9 +33,9 @@ func sleeping(db *sql.DB, d time.Duration) op {
 
 // sleepingOnPuddle uses the same driver under puddle, which serves in the order of arrival.
 func sleepingOnPuddle(b *testing.B, dsn string, size int32, d time.Duration) op {
-	p := must(puddle.NewPool(&puddle.Config[driver.Conn]{
-		Constructor: must(gomysql.MySQLDriver{}.OpenConnector(dsn)).Connect, Destructor: func(c driver.Conn) { _ = c.Close() }, MaxSize: size,
-	}))
+	p := must.Get(puddle.NewPool(&puddle.Config[driver.Conn]{
+		Constructor: must.Get(gomysql.MySQLDriver{}.OpenConnector(dsn))(b).Connect, Destructor: func(c driver.Conn) { _ = c.Close() }, MaxSize: size,
+	}))(b)
 	b.Cleanup(p.Close)
 	return func(ctx context.Context) error {
 		c, err := p.Acquire(ctx)
@@ -62,18 +65,18 @@ func BenchmarkLoad(b *testing.B) {
 	capacity := 200 / time.Since(start).Seconds()
 
 	for _, times := range []float64{0.5, 1, 1.3, 2, 3, 5} {
-		offer := func(name string, hangUp bool, open func(*testing.B) op) contender {
+		entry := func(name string, hangUp bool, open func(*testing.B) op) contender {
 			return contender{name, func(b *testing.B) {
 				do := open(b)
 				crowd(b, size, size, do)
 				start := time.Now()
-				served, _ := load{times * capacity, lasting, 300 * time.Millisecond, hangUp}.run(do)
+				served, _ := offer(load.Plan{PerSecond: times * capacity, For: lasting, Deadline: 300 * time.Millisecond, HangUp: hangUp}, do)
 				b.ReportMetric(served/time.Since(start).Seconds()/capacity, "served")
 			}}
 		}
-		versus(b, fmt.Sprint(times), offer("plain", false, plain), offer("pconn", false, ours),
-			offer("puddle", false, func(b *testing.B) op { return sleepingOnPuddle(b, dsn, size, work) }),
-			offer("plain-hang-up", true, plain), offer("pconn-hang-up", true, ours))
+		versus(b, fmt.Sprint(times), entry("plain", false, plain), entry("pconn", false, ours),
+			entry("puddle", false, func(b *testing.B) op { return sleepingOnPuddle(b, dsn, size, work) }),
+			entry("plain-hang-up", true, plain), entry("pconn-hang-up", true, ours))
 	}
 }
 
@@ -99,7 +102,7 @@ func (s stack) tenants(n int, prefix string, opts pool.Options) []*sql.DB {
 
 func (s stack) class(name string, c pool.Class) pool.Options {
 	if s.reg != nil {
-		check(s.reg.SetClass(name, c))
+		must.OK(s.b, s.reg.SetClass(name, c))
 	}
 	return pool.Options{Class: name}
 }
@@ -111,14 +114,14 @@ func anyOf(dbs []*sql.DB, do func(*sql.DB) op) op {
 
 // meanWait runs a load beside another, from a second into that, and returns the mean time
 // of its requests in ms, served or not.
-func meanWait(l load, do op, beside load, other op) float64 {
+func meanWait(l load.Plan, do op, beside load.Plan, other op) float64 {
 	var background sync.WaitGroup
-	beside.lasting = l.lasting + time.Second
-	background.Go(func() { beside.run(other) })
+	beside.For = l.For + time.Second
+	background.Go(func() { offer(beside, other) })
 	defer background.Wait()
 	time.Sleep(time.Second)
 	var total atomic.Int64
-	served, failed := l.run(func(ctx context.Context) error {
+	served, failed := offer(l, func(ctx context.Context) error {
 		start := time.Now()
 		defer func() { total.Add(int64(time.Since(start))) }()
 		return do(ctx)
@@ -136,23 +139,23 @@ func BenchmarkOverload(b *testing.B) {
 			}},
 			contender{"pconn", func(b *testing.B) {
 				awaitQuiet(b, srv)
-				b.ReportMetric(measure(stack{b: b, dsn: dsn, reg: newRegistry(b, pool.Config{})}), "figure")
+				b.ReportMetric(measure(stack{b: b, dsn: dsn, reg: testreg.New(b, pool.Config{})}), "figure")
 			}})
 	}
 	slow := func(db *sql.DB) op { return sleeping(db, 200*time.Millisecond) }
 
 	for _, rate := range []float64{300, 3000} {
 		compare(fmt.Sprintf("2,000 tenants, 40 ms logins, 500 ms deadlines, %v a second: served a second", rate), func(s stack) float64 {
-			l := load{perSecond: rate, lasting: 4 * time.Second, patience: 500 * time.Millisecond}
-			served, _ := l.run(slowLogins(s, 2000))
-			return served / l.lasting.Seconds()
+			l := load.Plan{PerSecond: rate, For: 4 * time.Second, Deadline: 500 * time.Millisecond}
+			served, _ := offer(l, slowLogins(s, 2000))
+			return served / l.For.Seconds()
 		})
 	}
 
 	compare("Nested queries and a stall: failed of the 900 that come from one deadline after it", func(s stack) float64 {
 		dbs, start := s.tenants(20, "t", pool.Options{}), time.Now()
 		var failed atomic.Int64
-		load{perSecond: 300, lasting: 6 * time.Second, patience: 2 * time.Second}.run(anyOf(dbs, func(db *sql.DB) op {
+		offer(load.Plan{PerSecond: 300, For: 6 * time.Second, Deadline: 2 * time.Second}, anyOf(dbs, func(db *sql.DB) op {
 			return func(ctx context.Context) error {
 				arrived := time.Since(start)
 				tx, err := db.BeginTx(ctx, nil)
@@ -172,20 +175,20 @@ func BenchmarkOverload(b *testing.B) {
 		return float64(failed.Load())
 	})
 
-	quiet := load{perSecond: 37, lasting: 3 * time.Second, patience: time.Second}
+	quiet := load.Plan{PerSecond: 37, For: 3 * time.Second, Deadline: time.Second}
 	compare("8 tenants with 200 ms queries want 5 times the budget: a quiet tenant's wait, ms", func(s stack) float64 {
 		return meanWait(quiet, anyOf(s.tenants(1, "quiet", pool.Options{}), query),
-			load{perSecond: 2500, patience: time.Second}, anyOf(s.tenants(8, "t", pool.Options{}), slow))
+			load.Plan{PerSecond: 2500, Deadline: time.Second}, anyOf(s.tenants(8, "t", pool.Options{}), slow))
 	})
 	compare("A batch job over 150 tenants, in a class: an interactive request's wait, ms", func(s stack) float64 {
 		batch := s.class("batch", pool.Class{Max: 20, Priority: -1})
-		return meanWait(load{perSecond: 1000, lasting: 3 * time.Second, patience: time.Second}, anyOf(s.tenants(150, "t", pool.Options{}), query),
-			load{perSecond: 1000, patience: time.Second}, anyOf(s.tenants(150, "t", batch), slow))
+		return meanWait(load.Plan{PerSecond: 1000, For: 3 * time.Second, Deadline: time.Second}, anyOf(s.tenants(150, "t", pool.Options{}), query),
+			load.Plan{PerSecond: 1000, Deadline: time.Second}, anyOf(s.tenants(150, "t", batch), slow))
 	})
 	compare("One tenant fills the budget, and a probe has a reserve: its wait, ms", func(s stack) float64 {
 		health := s.class("health", pool.Class{Reserved: 1})
 		return meanWait(quiet, anyOf(s.tenants(1, "probe", health), query),
-			load{perSecond: 1000, patience: time.Second}, anyOf(s.tenants(1, "t", pool.Options{MaxOpen: 100}), slow))
+			load.Plan{PerSecond: 1000, Deadline: time.Second}, anyOf(s.tenants(1, "t", pool.Options{MaxOpen: 100}), slow))
 	})
 
 	eachDB(b, "A warm pool whose server comes to answer in 1.2 s: served of 80", pool.DefaultMaxOpen, func(b *testing.B, open func(string) *sql.DB) {
@@ -194,7 +197,7 @@ func BenchmarkOverload(b *testing.B) {
 		crowd(b, 32, 64, sleeping(db, 50*time.Millisecond))
 		link.SetDelay(600 * time.Millisecond)
 		defer link.SetDelay(0)
-		served, _ := load{perSecond: 10, lasting: 8 * time.Second, patience: 5 * time.Second}.run(query(db))
+		served, _ := offer(load.Plan{PerSecond: 10, For: 8 * time.Second, Deadline: 5 * time.Second}, query(db))
 		b.ReportMetric(served, "figure")
 	})
 }
@@ -207,13 +210,13 @@ func slowLogins(s stack, n int) op {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
 	if s.reg == nil {
-		cfg := must(gomysql.ParseDSN(s.dsn))
+		cfg := must.Get(gomysql.ParseDSN(s.dsn))(s.b)
 		cfg.DialFunc = dial
-		return throttled(query(sized(s.b, sql.OpenDB(must(gomysql.NewConnector(cfg))), 0)))
+		return throttled(query(sized(s.b, sql.OpenDB(must.Get(gomysql.NewConnector(cfg))(s.b)), 0)))
 	}
 	dbs := make([]*sql.DB, n)
 	for i := range dbs {
-		dbs[i] = must(mysql.New(mysql.Config{DSN: s.dsn, Dial: dial, Pool: pool.Options{Registry: s.reg}})).OpenDB()
+		dbs[i] = must.Get(mysql.New(mysql.Config{DSN: s.dsn, Dial: dial, Pool: pool.Options{Registry: s.reg}}))(s.b).OpenDB()
 		s.b.Cleanup(func() { dbs[i].Close() })
 	}
 	return anyOf(dbs, query)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // preparedQueries runs one of n prepared statements at random. Each has first run often
@@ -13,7 +15,7 @@ import (
 func preparedQueries(b *testing.B, db *sql.DB, n, callers int) op {
 	stmts := make([]*sql.Stmt, n)
 	for i := range stmts {
-		stmts[i] = must(db.Prepare(fmt.Sprintf("SELECT name AS name%d FROM items WHERE id = ?", i)))
+		stmts[i] = must.Get(db.Prepare(fmt.Sprintf("SELECT name AS name%d FROM items WHERE id = ?", i)))(b)
 	}
 	do := func(ctx context.Context) error {
 		var name string

@@ -16,6 +16,8 @@ import (
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -43,8 +45,8 @@ func fixed(name string, callers int, do op) contender {
 
 func BenchmarkConnect(b *testing.B) {
 	_, dsn := startMySQL(b, nil)
-	bare := must(gomysql.MySQLDriver{}.Open(dsn))
-	defer func() { check(bare.Close()) }()
+	bare := must.Get(gomysql.MySQLDriver{}.Open(dsn))(b)
+	defer func() { must.OK(b, bare.Close()) }()
 	ping := bare.(driver.Pinger).Ping
 	connect := connecting(func(ctx context.Context) (*mysql.Conn, error) { return mysql.Connect(ctx, dsn) })
 	versus(b, "MySQL", fixed("plain", 1, ping), fixed("pconn", 1, connect))
@@ -102,8 +104,8 @@ func BenchmarkMySQLQuery(b *testing.B) {
 func BenchmarkMongoQuery(b *testing.B) {
 	srv, uri := startMongo(b, nil)
 	loads(b, srv.Addr, uri, func(name string, callers int, uri string) {
-		shared := must(mongoSource(b, uri, pool.Options{}).Share(b.Context()))
-		defer func() { check(shared.Close()) }()
+		shared := must.Get(mongoSource(b, uri, pool.Options{}).Share(b.Context()))(b)
+		defer func() { must.OK(b, shared.Close()) }()
 		versus(b, name,
 			fixed("Share", callers, finding(shared.Client())),
 			fixed("plain", callers, finding(plainClient(b, uri))),
@@ -123,28 +125,28 @@ func thousand(name string, setUp func(b *testing.B) op) contender {
 
 func BenchmarkThousandConnects(b *testing.B) {
 	ca := cert.NewCA(b)
-	check(gomysql.RegisterTLSConfig("bench", ca.ClientConfig()))
+	must.OK(b, gomysql.RegisterTLSConfig("bench", ca.ClientConfig()))
 	_, dsn := startMySQL(b, ca.Server(b))
 	_, uri := startMongo(b, ca.Server(b))
 
 	compare := func(name string, dial op, pooled func(b *testing.B, opts pool.Options) op) {
-		check(dial(b.Context()))
+		must.OK(b, dial(b.Context()))
 		versus(b, name,
 			thousand("plain", func(*testing.B) op { return dial }),
 			thousand("pconn", func(b *testing.B) op { return pooled(b, pool.Options{}) }),
 			thousand("PingAfter", func(b *testing.B) op { return pooled(b, skipPings) }))
 	}
 	for _, c := range [][2]string{{"MySQL", dsn}, {"MySQL, TLS", dsn + "?tls=bench"}} {
-		connector := must(gomysql.MySQLDriver{}.OpenConnector(c[1]))
+		connector := must.Get(gomysql.MySQLDriver{}.OpenConnector(c[1]))(b)
 		compare(c[0], connecting(connector.Connect), func(b *testing.B, opts pool.Options) op {
-			opts.Registry = newRegistry(b, pool.Config{})
-			return connecting(must(mysql.New(mysql.Config{DSN: c[1], Pool: opts})).Connect)
+			opts.Registry = testreg.New(b, pool.Config{})
+			return connecting(must.Get(mysql.New(mysql.Config{DSN: c[1], Pool: opts}))(b).Connect)
 		})
 	}
 	for _, c := range [][2]string{{"MongoDB", uri}, {"MongoDB, TLS", uri + "?tls=true&tlsCAFile=" + ca.File}} {
 		compare(c[0], func(ctx context.Context) error {
-			client := must(gomongo.Connect(options.Client().ApplyURI(c[1])))
-			defer func() { check(client.Disconnect(ctx)) }()
+			client := must.Get(gomongo.Connect(options.Client().ApplyURI(c[1])))(b)
+			defer func() { must.OK(b, client.Disconnect(ctx)) }()
 			return client.Ping(ctx, nil) // The login happens here.
 		}, func(b *testing.B, opts pool.Options) op { return connecting(mongoSource(b, c[1], opts).Connect) })
 	}

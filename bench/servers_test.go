@@ -15,8 +15,10 @@ import (
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -25,16 +27,16 @@ const pointQuery = "SELECT name FROM items WHERE id = 1"
 // startMySQL returns a server with the account app, and its DSN.
 func startMySQL(b *testing.B, cert *cert.Cert, flags ...string) (*server.MySQL, string) {
 	srv := server.Start(b, server.MySQLConfig{TLS: cert, Flags: append([]string{"--max-connections=151"}, flags...)})
-	check(srv.CreateAccount(b.Context(), "app", "secret", "shop"))
-	must(srv.Admin.Exec("CREATE TABLE shop.items (id INT PRIMARY KEY, name TEXT, sold INT)"))
-	must(srv.Admin.Exec("INSERT INTO shop.items VALUES (1, 'anvil', 0)"))
+	must.OK(b, srv.CreateAccount(b.Context(), "app", "secret", "shop"))
+	must.Get(srv.Admin.Exec("CREATE TABLE shop.items (id INT PRIMARY KEY, name TEXT, sold INT)"))(b)
+	must.Get(srv.Admin.Exec("INSERT INTO shop.items VALUES (1, 'anvil', 0)"))(b)
 	return srv, srv.DSN("app", "secret", "shop")
 }
 
 func startMongo(b *testing.B, cert *cert.Cert) (*server.Mongo, string) {
 	srv := server.Start(b, server.MongoConfig{TLS: cert})
-	check(srv.CreateUser(b.Context(), "app", "secret", "shop"))
-	must(srv.Admin.Database("shop").Collection("items").InsertOne(b.Context(), bson.M{"_id": 1, "name": "anvil"}))
+	must.OK(b, srv.CreateUser(b.Context(), "app", "secret", "shop"))
+	must.Get(srv.Admin.Database("shop").Collection("items").InsertOne(b.Context(), bson.M{"_id": 1, "name": "anvil"}))(b)
 	return srv, srv.URI("app", "secret", "shop")
 }
 
@@ -54,14 +56,14 @@ func sized(b *testing.B, db *sql.DB, size int) *sql.DB {
 }
 
 func plainDB(b *testing.B, dsn string, size int) *sql.DB {
-	return sized(b, must(sql.Open("mysql", dsn)), size)
+	return sized(b, must.Get(sql.Open("mysql", dsn))(b), size)
 }
 
 func pconnDB(b *testing.B, dsn string, opts pool.Options) *sql.DB {
 	if opts.Registry == nil {
-		opts.Registry = newRegistry(b, pool.Config{})
+		opts.Registry = testreg.New(b, pool.Config{})
 	}
-	db := must(mysql.New(mysql.Config{DSN: dsn, Pool: opts})).OpenDB()
+	db := must.Get(mysql.New(mysql.Config{DSN: dsn, Pool: opts}))(b).OpenDB()
 	b.Cleanup(func() { db.Close() })
 	return db
 }
@@ -73,7 +75,7 @@ func eachDB(b *testing.B, name string, size int, run func(b *testing.B, open fun
 			run(b, func(dsn string) *sql.DB { return plainDB(b, dsn, size) })
 		}},
 		contender{"pconn", func(b *testing.B) {
-			reg := newRegistry(b, pool.Config{})
+			reg := testreg.New(b, pool.Config{})
 			run(b, func(dsn string) *sql.DB { return pconnDB(b, dsn, pool.Options{Registry: reg, MaxOpen: size}) })
 		}})
 }
@@ -86,7 +88,7 @@ func query(db *sql.DB) op {
 }
 
 func plainClient(b *testing.B, uri string) *gomongo.Client {
-	client := must(gomongo.Connect(options.Client().ApplyURI(uri)))
+	client := must.Get(gomongo.Connect(options.Client().ApplyURI(uri)))(b)
 	b.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -96,8 +98,8 @@ func plainClient(b *testing.B, uri string) *gomongo.Client {
 }
 
 func mongoSource(b *testing.B, uri string, opts pool.Options) *mongo.Source {
-	opts.Registry = newRegistry(b, pool.Config{})
-	return must(mongo.New(mongo.Config{URI: uri, Pool: opts}))
+	opts.Registry = testreg.New(b, pool.Config{})
+	return must.Get(mongo.New(mongo.Config{URI: uri, Pool: opts}))(b)
 }
 
 func findOne(ctx context.Context, client *gomongo.Client) error {
@@ -125,11 +127,11 @@ func tenantDSNs(b *testing.B, srv *server.MySQL, n int) []string {
 	dsns := make([]string, n)
 	for i := range dsns {
 		user := fmt.Sprint("tenant", i)
-		check(srv.CreateAccount(b.Context(), user, "secret", "shop"))
+		must.OK(b, srv.CreateAccount(b.Context(), user, "secret", "shop"))
 		dsns[i] = srv.DSN(user, "secret", "shop")
 		// The first login of an account is a slow one, and is no contender's fault.
-		db := must(sql.Open("mysql", dsns[i]))
-		check(db.Ping())
+		db := must.Get(sql.Open("mysql", dsns[i]))(b)
+		must.OK(b, db.Ping())
 		db.Close()
 	}
 	return dsns
@@ -138,6 +140,6 @@ func tenantDSNs(b *testing.B, srv *server.MySQL, n int) []string {
 // awaitQuiet waits until the server has noticed that the last contender has left.
 func awaitQuiet(b *testing.B, srv *server.MySQL) {
 	server.Eventually(b, "only the administrator is connected", func() bool {
-		return must(srv.Status(b.Context(), "Threads_connected")) == 1
+		return must.Get(srv.Status(b.Context(), "Threads_connected"))(b) == 1
 	})
 }

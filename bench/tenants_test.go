@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -56,7 +58,7 @@ func BenchmarkTenants(b *testing.B) {
 	for _, spread := range []string{"uniform", "skewed"} {
 		with := func(name string, around func(op) op, open func(b *testing.B, reg *pool.Registry, dsn string) *sql.DB) contender {
 			return contender{name, func(b *testing.B) {
-				reg, dbs := newRegistry(b, pool.Config{MaxConnsPerServer: 100}), make([]*sql.DB, tenants)
+				reg, dbs := testreg.New(b, pool.Config{MaxConnsPerServer: 100}), make([]*sql.DB, tenants)
 				for i, dsn := range dsns {
 					dbs[i] = open(b, reg, dsn)
 				}
@@ -66,9 +68,9 @@ func BenchmarkTenants(b *testing.B) {
 					next = func() int { return int(zipf.Uint64()) }
 				}
 				awaitQuiet(b, srv)
-				before := must(srv.Status(b.Context(), "Connections"))
+				before := must.Get(srv.Status(b.Context(), "Connections"))(b)
 				serve(b, dbs, next, around)
-				b.ReportMetric(float64(must(srv.Status(b.Context(), "Connections"))-before)/requests, "dials/request")
+				b.ReportMetric(float64(must.Get(srv.Status(b.Context(), "Connections"))(b)-before)/requests, "dials/request")
 			}}
 		}
 		versus(b, spread,

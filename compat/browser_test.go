@@ -20,7 +20,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/status"
@@ -41,9 +43,7 @@ func browse(t *testing.T, h http.Handler, flags ...string) string {
 
 	// Not t.TempDir, whose removal fails the test if a helper of Chromium still writes.
 	profile, err := os.MkdirTemp("", "pconn-chromium-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	defer func() { _ = os.RemoveAll(profile) }()
 	flags = append(flags, "--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run", "--user-data-dir="+profile,
 		"--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync",
@@ -78,15 +78,7 @@ func (paperConnector) Close(*int) error                   { return nil }
 
 // browsedRegistry returns a registry, and a way to borrow from it until the test ends.
 func browsedRegistry(t *testing.T) (*pool.Registry, func(server, user string) pool.Lease[*int]) {
-	reg, err := pool.NewRegistry(pool.Config{MaxConns: 20000, MaxConnsPerServer: 10000})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := reg.Shutdown(context.Background()); err != nil {
-			t.Error(err)
-		}
-	})
+	reg := testreg.New(t, pool.Config{MaxConns: 20000, MaxConnsPerServer: 10000})
 	return reg, func(server, user string) pool.Lease[*int] {
 		key := keyhash.Key{Driver: "paper", Hosts: []string{server}, User: user}
 		p, err := pool.For[*int](key, paperConnector{}, pool.Options{Registry: reg, WaitTimeout: pool.Never})
@@ -118,9 +110,7 @@ func TestBrowserShowsAFullBudgetAmongFiveThousandPools(t *testing.T) {
 	for i := range 5000 {
 		borrow("calm:1", fmt.Sprint("tenant", i)).Release()
 	}
-	if err := reg.SetServerLimit("full:1", 4); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, reg.SetServerLimit("full:1", 4))
 	for range 4 {
 		borrow("full:1", "<img src=x>")
 	}
@@ -132,13 +122,9 @@ func TestBrowserShowsAFullBudgetAmongFiveThousandPools(t *testing.T) {
 		"The budget of full:1 is full: 4 of 4 sockets", "<b>paper &lt;img src=x&gt;@full:1</b>: 4 sockets", "MaxConnsPerServer", "of 5002")
 
 	data, err := os.ReadFile(file)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	screen, err := png.Decode(bytes.NewReader(data))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	longest := 0
 	for y := range screen.Bounds().Dy() {
 		for x, run := 0, 0; x < screen.Bounds().Dx(); x++ {
@@ -203,7 +189,7 @@ func TestBrowserFindsTheCulpritCapsItAndSeesTheOthersRecover(t *testing.T) {
 	const culprit = `"'><marquee>`
 	server.Program(t, "chromium")
 	reg, borrow := browsedRegistry(t)
-	check(t, reg.SetServerLimit("db:1", 8))
+	must.OK(t, reg.SetServerLimit("db:1", 8))
 	var leases []pool.Lease[*int]
 	for range 8 {
 		leases = append(leases, borrow("db:1", culprit))

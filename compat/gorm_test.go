@@ -14,6 +14,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -41,7 +42,7 @@ type Tag struct {
 }
 
 func openGORM(t *testing.T, cfg gormmysql.Config, prepare bool) *gorm.DB {
-	return must(gorm.Open(gormmysql.New(cfg), &gorm.Config{
+	return must.Get(gorm.Open(gormmysql.New(cfg), &gorm.Config{
 		PrepareStmt:    prepare,
 		TranslateError: true,
 		Logger:         logger.Discard,
@@ -54,7 +55,7 @@ func TestGORM(t *testing.T) {
 		t.Run(fmt.Sprint("PrepareStmt=", prepare), func(t *testing.T) {
 			compare(t, mysql.Config{}, "", func(t *testing.T, r *run) {
 				db := openGORM(t, gormmysql.Config{Conn: r.db}, prepare)
-				check(t, db.AutoMigrate(&Customer{}, &Order{}, &Tag{}))
+				must.OK(t, db.AutoMigrate(&Customer{}, &Order{}, &Tag{}))
 				gormRecords(t, r, db)
 				gormTransactions(t, r, db)
 				gormTransfers(t, r, db)
@@ -74,11 +75,11 @@ func gormRecords(t *testing.T, r *run, db *gorm.DB) {
 		{Email: "bob@example.com", Balance: 100},
 		{Email: "cy@example.com"},
 	}
-	check(t, db.Create(&customers).Error)
+	must.OK(t, db.Create(&customers).Error)
 	r.expect(t, "the last id of a batch", customers[2].ID, "3")
 
 	var ada Customer
-	check(t, db.Preload(clause.Associations).First(&ada, "serial = ?", uint64(math.MaxUint64)).Error)
+	must.OK(t, db.Preload(clause.Associations).First(&ada, "serial = ?", uint64(math.MaxUint64)).Error)
 	r.expect(t, "loaded", []any{ada.Avatar, ada.Prefs, *ada.Orders[0].Note, ada.Orders[1].Note, ada.Tags, ada.CreatedAt},
 		"[[0 39 255] map[theme:dark] "+note+" <nil> [{1 new} {2 vip}] 2024-05-06 07:08:09 +0000 UTC]")
 
@@ -86,16 +87,16 @@ func gormRecords(t *testing.T, r *run, db *gorm.DB) {
 	r.expect(t, "upsert", upsert.Error, "<nil>")
 	r.expect(t, "duplicate", db.Create(&Tag{ID: 1}).Error, gorm.ErrDuplicatedKey.Error())
 	r.expect(t, "orphan", db.Create(&Order{ID: 9, CustomerID: 99}).Error, gorm.ErrForeignKeyViolated.Error())
-	check(t, db.Delete(&Customer{}, 3).Error)
+	must.OK(t, db.Delete(&Customer{}, 3).Error)
 	r.expect(t, "soft-deleted", db.First(&Customer{}, 3).Error, gorm.ErrRecordNotFound.Error())
 
 	// A second query while rows are open takes a second connection.
-	rows := must(db.Model(&Customer{}).Order("id").Rows())(t)
+	rows := must.Get(db.Model(&Customer{}).Order("id").Rows())(t)
 	defer rows.Close()
 	var counts []int64
 	for rows.Next() {
 		var c Customer
-		check(t, db.ScanRows(rows, &c))
+		must.OK(t, db.ScanRows(rows, &c))
 		counts = append(counts, db.Model(&c).Association("Orders").Count())
 	}
 	r.expect(t, "orders by customer", []any{counts, rows.Err()}, "[[2 0] <nil>]")
@@ -103,8 +104,8 @@ func gormRecords(t *testing.T, r *run, db *gorm.DB) {
 
 func gormTransactions(t *testing.T, r *run, db *gorm.DB) {
 	undo := errors.New("undo")
-	check(t, db.Transaction(func(tx *gorm.DB) error {
-		check(t, tx.Create(&Tag{ID: 10, Name: "kept"}).Error)
+	must.OK(t, db.Transaction(func(tx *gorm.DB) error {
+		must.OK(t, tx.Create(&Tag{ID: 10, Name: "kept"}).Error)
 		r.expect(t, "savepoint", tx.Transaction(func(tx *gorm.DB) error {
 			return errors.Join(tx.Create(&Tag{ID: 11, Name: "inner"}).Error, undo)
 		}), "undo")
@@ -114,10 +115,10 @@ func gormTransactions(t *testing.T, r *run, db *gorm.DB) {
 		return errors.Join(tx.Create(&Tag{ID: 12, Name: "outer"}).Error, undo)
 	}), "undo")
 	var names []string
-	check(t, db.Model(&Tag{}).Order("id").Pluck("name", &names).Error)
+	must.OK(t, db.Model(&Tag{}).Order("id").Pluck("name", &names).Error)
 	r.expect(t, "tags", names, "[old vip kept]")
 
-	check(t, db.Connection(func(conn *gorm.DB) error {
+	must.OK(t, db.Connection(func(conn *gorm.DB) error {
 		var n int
 		err := errors.Join(conn.Exec("SET @n = ?", 7).Error, conn.Raw("SELECT @n").Scan(&n).Error)
 		r.expect(t, "a variable on one connection", n, "7")
@@ -139,7 +140,7 @@ func gormTransfers(t *testing.T, r *run, db *gorm.DB) {
 	}
 	workers.Wait()
 	var balances []int
-	check(t, db.Model(&Customer{}).Order("id").Pluck("balance", &balances).Error)
+	must.OK(t, db.Model(&Customer{}).Order("id").Pluck("balance", &balances).Error)
 	r.expect(t, "balances", balances, "[40 160]")
 }
 
@@ -162,34 +163,34 @@ func gormSchemaChanges(t *testing.T, r *run, db *gorm.DB) {
 		Color string `gorm:"size:10;default:red"`
 	}
 	var before, after Tag
-	check(t, db.First(&before).Error)
-	check(t, db.AutoMigrate(&Customer{}, &Tag{}))
-	check(t, db.First(&after).Error)
+	must.OK(t, db.First(&before).Error)
+	must.OK(t, db.AutoMigrate(&Customer{}, &Tag{}))
+	must.OK(t, db.First(&after).Error)
 	r.expect(t, "one query around a migration", []Tag{before, after}, "[{1 old } {1 old red}]")
 
 	// Another table refers to this one, so GORM turns foreign_key_checks off meanwhile.
-	check(t, db.Exec("CREATE TABLE parents (id INT PRIMARY KEY)").Error)
-	check(t, db.Exec("CREATE TABLE children (id INT, parent INT, FOREIGN KEY (parent) REFERENCES parents (id))").Error)
-	check(t, db.Migrator().DropTable("parents"))
+	must.OK(t, db.Exec("CREATE TABLE parents (id INT PRIMARY KEY)").Error)
+	must.OK(t, db.Exec("CREATE TABLE children (id INT, parent INT, FOREIGN KEY (parent) REFERENCES parents (id))").Error)
+	must.OK(t, db.Migrator().DropTable("parents"))
 	r.expect(t, "dropped", []any{db.Migrator().HasTable("parents"), table(t, r.db, "SELECT @@foreign_key_checks")}, "[false [1]]")
 }
 
 func TestGORMByDriverNameDialsOnce(t *testing.T) {
 	for _, prepare := range []bool{false, true} {
 		db := openGORM(t, gormmysql.Config{DriverName: "pconn-mysql", DSN: newDatabase(t, "")}, prepare)
-		inner := must(db.DB())(t)
+		inner := must.Get(db.DB())(t)
 		inner.SetMaxIdleConns(0)
 		dials := func() uint64 { return pool.Default().Info().Stats[mysqld.Get(t).Addr].Dials }
 		before := dials()
 
-		check(t, db.AutoMigrate(&Tag{}))
+		must.OK(t, db.AutoMigrate(&Tag{}))
 		for i := range 20 {
-			check(t, db.Create(&Tag{Name: fmt.Sprint("USE ", i)}).Error)
-			check(t, db.Last(&Tag{}).Error)
+			must.OK(t, db.Create(&Tag{Name: fmt.Sprint("USE ", i)}).Error)
+			must.OK(t, db.Last(&Tag{}).Error)
 		}
 		if after := dials(); before == 0 || after != before {
 			t.Errorf("PrepareStmt=%v: the dials went from %d to %d", prepare, before, after)
 		}
-		check(t, inner.Close())
+		must.OK(t, inner.Close())
 	}
 }

@@ -1,7 +1,6 @@
 package compat
 
 import (
-	"context"
 	"database/sql"
 	"fmt"
 	"os"
@@ -9,10 +8,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -20,40 +20,13 @@ var mysqld = server.Share(server.MySQLConfig{})
 
 func TestMain(m *testing.M) { os.Exit(server.Run(m)) }
 
-// must is for steps that are not the point of a test.
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return v
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func newRegistry(t *testing.T, cfg pool.Config) *pool.Registry {
-	reg := must(pool.NewRegistry(cfg))(t)
-	t.Cleanup(func() {
-		// A test that has failed may still hold a lease.
-		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-		defer cancel()
-		check(t, reg.Shutdown(ctx))
-	})
-	return reg
-}
-
 var databases atomic.Int64
 
 // newDatabase returns the DSN of an empty database.
 func newDatabase(t *testing.T, options string) string {
 	srv := mysqld.Get(t)
 	name := fmt.Sprint("shop", databases.Add(1))
-	check(t, srv.CreateAccount(t.Context(), name, "pw", name))
+	must.OK(t, srv.CreateAccount(t.Context(), name, "pw", name))
 	return srv.DSN(name, "pw", name) + "?parseTime=true&" + options
 }
 
@@ -85,12 +58,12 @@ func compare(t *testing.T, cfg mysql.Config, options string, work func(*testing.
 	var want, got []string
 	t.Run("plain", func(t *testing.T) {
 		dsn := newDatabase(t, options)
-		want = pass(t, dsn, must(sql.Open("mysql", dsn))(t))
+		want = pass(t, dsn, must.Get(sql.Open("mysql", dsn))(t))
 	})
 	t.Run("pconn", func(t *testing.T) {
-		reg := newRegistry(t, pool.Config{MaxConnsPerServer: 3})
+		reg := testreg.New(t, pool.Config{MaxConnsPerServer: 3})
 		cfg.DSN, cfg.Pool.Registry = newDatabase(t, options), reg
-		got = pass(t, cfg.DSN, must(mysql.New(cfg))(t).OpenDB())
+		got = pass(t, cfg.DSN, must.Get(mysql.New(cfg))(t).OpenDB())
 		server.Eventually(t, "every lease has ended", func() bool {
 			return !slices.ContainsFunc(reg.Info().Pools, func(p pool.PoolInfo) bool { return p.InUse > 0 })
 		})
@@ -102,7 +75,7 @@ func compare(t *testing.T, cfg mysql.Config, options string, work func(*testing.
 
 // dump returns each table's definition and rows, read with the plain driver.
 func dump(t *testing.T, dsn string) (lines []string) {
-	db := must(sql.Open("mysql", dsn))(t)
+	db := must.Get(sql.Open("mysql", dsn))(t)
 	defer db.Close()
 	for _, name := range table(t, db, "SHOW TABLES") {
 		lines = append(lines, tableRows(t, db, name)...)
@@ -121,14 +94,14 @@ func tableRows(t *testing.T, db *sql.DB, name string) []string {
 // table returns a query's rows, each as its values with spaces between them.
 func table(t *testing.T, db *sql.DB, query string, args ...any) (lines []string) {
 	t.Helper()
-	rows := must(db.QueryContext(t.Context(), query, args...))(t)
+	rows := must.Get(db.QueryContext(t.Context(), query, args...))(t)
 	defer rows.Close()
 	for rows.Next() {
-		values := make([]any, len(must(rows.Columns())(t)))
+		values := make([]any, len(must.Get(rows.Columns())(t)))
 		for i := range values {
 			values[i] = new(sql.Null[string])
 		}
-		check(t, rows.Scan(values...))
+		must.OK(t, rows.Scan(values...))
 		var texts []string
 		for _, value := range values {
 			if v := value.(*sql.Null[string]); v.Valid {
@@ -139,6 +112,6 @@ func table(t *testing.T, db *sql.DB, query string, args ...any) (lines []string)
 		}
 		lines = append(lines, strings.Join(texts, " "))
 	}
-	check(t, rows.Err())
+	must.OK(t, rows.Err())
 	return lines
 }

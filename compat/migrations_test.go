@@ -13,6 +13,7 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -43,21 +44,21 @@ func files(contents map[string]string) fstest.MapFS {
 }
 
 func newMigrate(t *testing.T, db *sql.DB) *migrate.Migrate {
-	source := must(iofs.New(files(map[string]string{
+	source := must.Get(iofs.New(files(map[string]string{
 		"1_tables.up.sql": createTables, "1_tables.down.sql": dropTables,
 		"2_seed.up.sql": seed, "2_seed.down.sql": unseed,
 		"3_broken.up.sql": "ALTER TABLE pets ADD age INT; ALTER TABLE nothing ADD age INT",
 	}), "."))(t)
-	target := must(migratemysql.WithInstance(db, &migratemysql.Config{}))(t)
-	return must(migrate.NewWithInstance("iofs", source, "mysql", target))(t)
+	target := must.Get(migratemysql.WithInstance(db, &migratemysql.Config{}))(t)
+	return must.Get(migrate.NewWithInstance("iofs", source, "mysql", target))(t)
 }
 
 func TestGolangMigrate(t *testing.T) {
 	compare(t, mysql.Config{}, "multiStatements=true", func(t *testing.T, r *run) {
 		m, rival := newMigrate(t, r.db), newMigrate(t, r.db)
 		defer func() {
-			check(t, errors.Join(m.Close()))
-			check(t, errors.Join(rival.Close()))
+			must.OK(t, errors.Join(m.Close()))
+			must.OK(t, errors.Join(rival.Close()))
 		}()
 
 		// GET_LOCK lets one of the two do the work.
@@ -72,12 +73,12 @@ func TestGolangMigrate(t *testing.T) {
 		r.expect(t, "two at once", errors.Join(errs[:]...), migrate.ErrNoChange.Error())
 		r.expect(t, "seeded", table(t, r.db, petOwners), "[1 Ada]")
 
-		check(t, m.Down())
+		must.OK(t, m.Down())
 		r.expect(t, "tables", table(t, r.db, "SHOW TABLES"), "[schema_migrations]")
 		r.expect(t, "up fails", m.Up() != nil, "true")
 		version, dirty, err := rival.Version()
 		r.expect(t, "version", []any{version, dirty, err}, "[3 true <nil>]")
-		check(t, rival.Force(2))
+		must.OK(t, rival.Force(2))
 	})
 }
 
@@ -98,12 +99,12 @@ DROP TRIGGER shout;
 
 func TestGooseProvider(t *testing.T) {
 	compare(t, mysql.Config{}, "", func(t *testing.T, r *run) {
-		p := must(goose.NewProvider(goose.DialectMySQL, r.db, gooseFiles))(t)
-		r.expect(t, "up", len(must(p.Up(t.Context()))(t)), "3")
-		r.expect(t, "down", len(must(p.DownTo(t.Context(), 0))(t)), "3")
+		p := must.Get(goose.NewProvider(goose.DialectMySQL, r.db, gooseFiles))(t)
+		r.expect(t, "up", len(must.Get(p.Up(t.Context()))(t)), "3")
+		r.expect(t, "down", len(must.Get(p.DownTo(t.Context(), 0))(t)), "3")
 		r.expect(t, "tables", table(t, r.db, "SHOW TABLES"), "[goose_db_version]")
-		must(p.Up(t.Context()))(t)
-		r.expect(t, "version", must(p.GetDBVersion(t.Context()))(t), "3")
+		must.Get(p.Up(t.Context()))(t)
+		r.expect(t, "version", must.Get(p.GetDBVersion(t.Context()))(t), "3")
 		r.expect(t, "owners", table(t, r.db, "SELECT name FROM owners"), "[Ada BOB]")
 	})
 }
@@ -112,25 +113,25 @@ func TestGooseProvider(t *testing.T) {
 func gooseUp(t *testing.T, db *sql.DB) error {
 	goose.SetBaseFS(gooseFiles)
 	goose.SetLogger(goose.NopLogger())
-	check(t, goose.SetDialect("mysql"))
+	must.OK(t, goose.SetDialect("mysql"))
 	return goose.Up(db, ".")
 }
 
 func TestGooseUpWorksWithKeptSessions(t *testing.T) {
 	compare(t, mysql.Config{Sessions: mysql.KeepSessions, Pool: pool.Options{MaxOpen: 1}}, "", func(t *testing.T, r *run) {
 		r.db.SetMaxOpenConns(1)
-		check(t, gooseUp(t, r.db))
+		must.OK(t, gooseUp(t, r.db))
 		r.expect(t, "seeded", table(t, r.db, petOwners), "[1 Ada]")
 	})
 }
 
 func TestGooseUpStopsRatherThanLoseItsSession(t *testing.T) {
-	db := must(mysql.Open(newDatabase(t, "")))(t)
+	db := must.Get(mysql.Open(newDatabase(t, "")))(t)
 	defer db.Close()
 	if err := gooseUp(t, db); !errors.Is(err, mysql.ErrNeedsConn) {
 		t.Errorf("got %v", err)
 	}
-	if version, owners := must(goose.GetDBVersion(db))(t), table(t, db, "SELECT * FROM owners"); version != 1 || owners != nil {
+	if version, owners := must.Get(goose.GetDBVersion(db))(t), table(t, db, "SELECT * FROM owners"); version != 1 || owners != nil {
 		t.Errorf("at version %d with owners %v", version, owners)
 	}
 }

@@ -13,7 +13,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -48,40 +50,42 @@ func (l *commandLog) options() *options.ClientOptions {
 
 func TestMongoCommandMonitorSeesEachRequestAsWithThePlainDriver(t *testing.T) {
 	srv := server.Start(t, server.MongoConfig{})
-	check(t, srv.CreateUser(t.Context(), "app", "pw", "admin", "readWriteAnyDatabase"))
+	must.OK(t, srv.CreateUser(t.Context(), "app", "pw", "admin", "readWriteAnyDatabase"))
 	uri := srv.URI("app", "pw", "admin")
 	type opener func(ctx context.Context, database string) (db *official.Database, done func() error)
 	serve := func(open opener) {
 		for _, tenant := range []string{"acme", "zenith", "acme"} {
 			ctx := context.WithValue(t.Context(), requestName{}, "for "+tenant)
 			db, done := open(ctx, tenant)
-			must(db.Collection("orders").InsertOne(ctx, bson.M{}))(t)
+			must.Get(db.Collection("orders").InsertOne(ctx, bson.M{}))(t)
 			if db.RunCommand(ctx, bson.M{"nonsense": 1}).Err() == nil {
 				t.Error("the server took an unknown command")
 			}
-			check(t, done())
+			must.OK(t, done())
 		}
 	}
 
 	var want commandLog
-	client := must(official.Connect(want.options().ApplyURI(uri)))(t)
+	client := must.Get(official.Connect(want.options().ApplyURI(uri)))(t)
 	serve(func(_ context.Context, database string) (*official.Database, func() error) {
 		return client.Database(database), func() error { return nil }
 	})
-	check(t, client.Disconnect(t.Context()))
+	must.OK(t, client.Disconnect(t.Context()))
 	if len(want.lines) != 12 {
 		t.Fatalf("with the plain driver: %q", want.lines)
 	}
 
 	var got commandLog
-	parent := must(mongo.New(mongo.Config{URI: uri, Driver: got.options(), Pool: pool.Options{Registry: newRegistry(t, pool.Config{})}}))(t)
-	source := func(database string) *mongo.Source { return must(parent.Tenant(mongo.Tenant{Database: database}))(t) }
+	parent := must.Get(mongo.New(mongo.Config{URI: uri, Driver: got.options(), Pool: pool.Options{Registry: testreg.New(t, pool.Config{})}}))(t)
+	source := func(database string) *mongo.Source {
+		return must.Get(parent.Tenant(mongo.Tenant{Database: database}))(t)
+	}
 	serve(func(ctx context.Context, database string) (*official.Database, func() error) {
-		conn := must(source(database).Connect(ctx))(t)
+		conn := must.Get(source(database).Connect(ctx))(t)
 		return conn.Database(), conn.Close
 	})
 	serve(func(ctx context.Context, database string) (*official.Database, func() error) {
-		shared := must(source(database).Share(ctx))(t)
+		shared := must.Get(source(database).Share(ctx))(t)
 		return shared.Database(), shared.Close
 	})
 	if !slices.Equal(got.lines, slices.Concat(want.lines, want.lines)) {

@@ -7,6 +7,7 @@ import (
 	"xorm.io/xorm/core"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 type part struct {
@@ -17,20 +18,20 @@ type part struct {
 func TestXorm(t *testing.T) {
 	compare(t, mysql.Config{}, "", func(t *testing.T, r *run) {
 		// xorm reads the database's name from the string, and dials nothing.
-		engine := must(xorm.NewEngineWithDB("mysql", "/"+table(t, r.db, "SELECT DATABASE()")[0], core.FromDB(r.db)))(t)
+		engine := must.Get(xorm.NewEngineWithDB("mysql", "/"+table(t, r.db, "SELECT DATABASE()")[0], core.FromDB(r.db)))(t)
 		for range 2 { // The second must find the table of the first.
-			check(t, engine.Sync(new(part)))
+			must.OK(t, engine.Sync(new(part)))
 		}
-		must(engine.Insert(&part{Name: "bolt"}))(t)
+		must.Get(engine.Insert(&part{Name: "bolt"}))(t)
 		session := engine.NewSession()
-		defer func() { check(t, session.Close()) }()
-		check(t, session.Begin())
-		must(session.Insert(&part{Name: "nut"}))(t)
-		check(t, session.Rollback())
+		defer func() { must.OK(t, session.Close()) }()
+		must.OK(t, session.Begin())
+		must.Get(session.Insert(&part{Name: "nut"}))(t)
+		must.OK(t, session.Rollback())
 
 		var parts []part
-		check(t, engine.Find(&parts))
+		must.OK(t, engine.Find(&parts))
 		r.expect(t, "parts", parts, "[{1 bolt}]")
-		r.expect(t, "tables", len(must(engine.DBMetas())(t)), "1")
+		r.expect(t, "tables", len(must.Get(engine.DBMetas())(t)), "1")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -13,7 +14,7 @@ func TestAMemberAsksForNoMoreThanAClassMayUse(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 20)
 	limited, other := c.node(), c.node()
-	must(t, limited.reg.SetClass("default", pool.Class{Max: 3}))
+	must.OK(t, limited.reg.SetClass("default", pool.Class{Max: 3}))
 	limited.join().load(50)
 	other.join().load(50)
 	other.has(17)
@@ -25,7 +26,7 @@ func TestAReserveHoldsWithinAShare(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 20)
 	n, other := c.node(), c.node()
-	must(t, n.reg.SetClass("health", pool.Class{Reserved: 2}))
+	must.OK(t, n.reg.SetClass("health", pool.Class{Reserved: 2}))
 	other.join().load(50)
 	n.join().hold(8)
 	p := n.pool("shop", 1, pool.Unlimited)
@@ -43,8 +44,8 @@ func TestAReserveHoldsWithinAShare(t *testing.T) {
 	if err := acquire("default", 200*time.Millisecond); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("another class asked for the reserve, and got the error %v", err)
 	}
-	must(t, acquire("health", time.Minute))
-	must(t, acquire("health", time.Minute))
+	must.OK(t, acquire("health", time.Minute))
+	must.OK(t, acquire("health", time.Minute))
 	n.has(10)
 	other.has(10)
 }
@@ -53,7 +54,7 @@ func TestAReserveStarvesNobodyInASmallShare(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 20)
 	n := c.node()
-	must(t, n.reg.SetClass("health", pool.Class{Reserved: 4}))
+	must.OK(t, n.reg.SetClass("health", pool.Class{Reserved: 4}))
 	c.node().join().load(50)
 	n.join().hold(3)
 }

@@ -9,6 +9,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -38,7 +39,7 @@ func TestCrashedMembersShareReturnsWhenItsLeaseExpires(t *testing.T) {
 	crashed.has(5)
 	survivor.has(5)
 
-	must(t, crashed.client.Close())
+	must.OK(t, crashed.client.Close())
 	crashed.logs("close it only after Leave")
 	stop()
 	wantError(t, crashed.member.Leave(t.Context()), "share returns within 3s")
@@ -91,11 +92,11 @@ func TestWatchResumesAfterCompaction(t *testing.T) {
 
 	proxy.Refuse()
 	proxy.ResetExisting()
-	must(t, local.member.Leave(t.Context()))
+	must.OK(t, local.member.Leave(t.Context()))
 	put, err := c.admin.Put(t.Context(), "/elsewhere", "")
-	must(t, err)
+	must.OK(t, err)
 	_, err = c.admin.Compact(t.Context(), put.Header.Revision)
-	must(t, err)
+	must.OK(t, err)
 	proxy.Heal()
 	remote.has(10)
 }
@@ -120,7 +121,7 @@ func TestMembersServeThroughAnOutageLongerThanTheirLeases(t *testing.T) {
 	a.has(5)
 	b.has(5)
 
-	must(t, etcd.Start(t.Context()))
+	must.OK(t, etcd.Start(t.Context()))
 	a.isHealthy(true)
 	b.await("the idle member's share", func(s pool.ServerInfo) bool { return s.Sockets >= 9 && s.Share.Healthy })
 }
@@ -135,7 +136,7 @@ func TestStrictMemberStopsForAnOutageAndResumes(t *testing.T) {
 	n.has(10)
 	etcd.Kill()
 	n.has(0)
-	must(t, etcd.Start(t.Context()))
+	must.OK(t, etcd.Start(t.Context()))
 	n.has(10)
 }
 
@@ -162,7 +163,7 @@ func TestFleetStaysWithinBudgetWhenEtcdLosesItsData(t *testing.T) {
 		n.logs("joining its fleet again")
 		n.serves(30)
 	}
-	must(t, nodes[1].member.Leave(t.Context()))
+	must.OK(t, nodes[1].member.Leave(t.Context()))
 	nodes[0].has(10)
 }
 
@@ -177,13 +178,13 @@ func TestMemberRestoresItsRecord(t *testing.T) {
 		func(key string) clientv3.Op { return clientv3.OpDelete(key) },
 	} {
 		_, err := c.admin.Do(t.Context(), damage(slices.Collect(maps.Keys(c.records()))[0]))
-		must(t, err)
+		must.OK(t, err)
 		server.Eventually(t, "the record is back", func() bool {
 			records := slices.Collect(maps.Values(c.records()))
 			return len(records) == 1 && records[0].Held == 10
 		})
 	}
-	must(t, n.member.Leave(t.Context()))
+	must.OK(t, n.member.Leave(t.Context()))
 	if records := c.records(); len(records) != 0 {
 		t.Errorf("after Leave: %v", records)
 	}
@@ -196,7 +197,7 @@ func TestUnreadableRecordFailsJoinAndStopsGrowth(t *testing.T) {
 		n := c.node().join()
 		key := c.cfg.Prefix + "/db.example/stranger"
 		_, err := c.admin.Put(t.Context(), key, value)
-		must(t, err)
+		must.OK(t, err)
 		n.isHealthy(false)
 		n.logs(key)
 
@@ -211,7 +212,7 @@ func TestUnreadableRecordFailsJoinAndStopsGrowth(t *testing.T) {
 		}
 
 		_, err = c.admin.Delete(t.Context(), key)
-		must(t, err)
+		must.OK(t, err)
 		n.has(10)
 		n.isHealthy(true)
 	}
@@ -221,7 +222,7 @@ func TestStoredRecordOfVersion1IsCounted(t *testing.T) {
 	c := newCluster(t, 20)
 	_, err := c.admin.Put(t.Context(), c.cfg.Prefix+"/db.example/694d9b0c5e3f7a04",
 		`{"version":1,"server":"db.example:3306","budget":500,"held":14,"want":12,"ceiling":30,"weight":6,"step":2,"turn":8041,"process":"web-7/4242"}`)
-	must(t, err)
+	must.OK(t, err)
 	n := c.node().join()
 	n.load(20)
 	n.has(6)

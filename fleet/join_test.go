@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/pconn/pconn/fleet"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -58,7 +59,7 @@ func TestJoinFailsWithinItsContextAndChangesNothing(t *testing.T) {
 		if info := n.info(); !errors.Is(err, context.DeadlineExceeded) || info.Share != nil || info.Sockets != 2 {
 			t.Errorf("after %v: %+v", err, info)
 		}
-		must(t, n.client.Close())
+		must.OK(t, n.client.Close())
 		wantError(t, n.tryJoin(time.Minute), "client is closed")
 	}
 }
@@ -107,7 +108,7 @@ func TestJoinWaitsUntilOpenConnectionsFit(t *testing.T) {
 	old.await("room being made", func(s pool.ServerInfo) bool { return s.Sockets <= 5 })
 	n.load(30)
 	release()
-	must(t, <-joined)
+	must.OK(t, <-joined)
 	c.db.resetPeak()
 	n.has(5)
 	old.has(5)
@@ -142,7 +143,7 @@ func TestSpellingsOfOneServerAreOneFleet(t *testing.T) {
 func TestDefaults(t *testing.T) {
 	c := newCluster(t, 10)
 	member, err := fleet.Join(context.Background(), c.admin, nil, fleet.Config{Server: "/run/default.sock", MaxConns: 10})
-	must(t, err)
+	must.OK(t, err)
 	got, err := c.admin.Get(t.Context(), "/pconn/fleet/%2Frun%2Fdefault.sock/", clientv3.WithPrefix())
 	if err != nil || len(got.Kvs) != 1 {
 		t.Fatalf("got %v, %v", got, err)
@@ -154,7 +155,7 @@ func TestDefaults(t *testing.T) {
 	if servers := pool.Default().Info().Servers; len(servers) != 1 || !servers[0].Share.Healthy {
 		t.Errorf("the default registry has %+v", servers)
 	}
-	must(t, member.Leave(t.Context()))
+	must.OK(t, member.Leave(t.Context()))
 }
 
 func TestLeaverReturnsItsShareAsSocketsCloseAndDialsNoMore(t *testing.T) {
@@ -173,12 +174,12 @@ func TestLeaverReturnsItsShareAsSocketsCloseAndDialsNoMore(t *testing.T) {
 	releaseFirst()
 	other.has(8)
 	releaseLast()
-	must(t, leaver.member.Leave(t.Context()))
+	must.OK(t, leaver.member.Leave(t.Context()))
 	if records := c.records(); len(records) != 1 {
 		t.Errorf("after Leave: %v", records)
 	}
 	other.has(10)
-	must(t, leaver.member.Leave(ended))
+	must.OK(t, leaver.member.Leave(ended))
 	if leaver.dials.Load() != dials || leaver.served.Load() != 0 {
 		t.Errorf("after Leave: %d dials, %d checkouts", leaver.dials.Load()-dials, leaver.served.Load())
 	}
@@ -188,7 +189,7 @@ func TestLeaverReturnsItsShareAsSocketsCloseAndDialsNoMore(t *testing.T) {
 	wantError(t, leaver.tryJoin(0), "etcd did not answer")
 	leaver.has(0)
 	leaver.join()
-	must(t, former.Leave(t.Context()))
+	must.OK(t, former.Leave(t.Context()))
 	leaver.has(4)
 	other.has(6)
 }
@@ -197,8 +198,8 @@ func TestHealthyMemberLogsNothing(t *testing.T) {
 	t.Parallel()
 	n := newCluster(t, 10).node().join()
 	n.hold(3)()
-	must(t, n.member.Leave(t.Context()))
-	must(t, n.reg.Shutdown(t.Context())) // It flushes the log.
+	must.OK(t, n.member.Leave(t.Context()))
+	must.OK(t, n.reg.Shutdown(t.Context())) // It flushes the log.
 	if text := n.log.String(); strings.Contains(text, "fleet") {
 		t.Errorf("it logged %s", text)
 	}
@@ -217,9 +218,9 @@ func TestShutdownLeavesTheFleet(t *testing.T) {
 	other.serves(30)
 	other.has(6)
 	release()
-	must(t, <-done)
+	must.OK(t, <-done)
 	other.has(10)
-	must(t, ending.member.Leave(t.Context()))
+	must.OK(t, ending.member.Leave(t.Context()))
 }
 
 // JSON cannot hold such a name, and a record that reads back changed would be written for ever.

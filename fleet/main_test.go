@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"sync"
@@ -19,8 +18,10 @@ import (
 
 	"github.com/pconn/pconn/fleet"
 	"github.com/pconn/pconn/fleet/internal/protocol"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -119,7 +120,7 @@ func newClusterOn(t *testing.T, etcd string, budget int) *cluster {
 func newClient(t *testing.T, endpoint string, options ...grpc.DialOption) *clientv3.Client {
 	t.Helper()
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Logger: zap.NewNop(), DialOptions: options})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -137,11 +138,11 @@ func (c *cluster) records() map[string]protocol.Record {
 	ctx, cancel := context.WithTimeout(c.t.Context(), 30*time.Second)
 	defer cancel()
 	got, err := c.admin.Get(ctx, c.cfg.Prefix+"/", clientv3.WithPrefix())
-	must(c.t, err)
+	must.OK(c.t, err)
 	records := map[string]protocol.Record{}
 	for _, kv := range got.Kvs {
 		var r protocol.Record
-		must(c.t, json.Unmarshal(kv.Value, &r))
+		must.OK(c.t, json.Unmarshal(kv.Value, &r))
 		records[string(kv.Key)] = r
 	}
 	return records
@@ -164,16 +165,7 @@ func (c *cluster) node() *node { return c.nodeVia(c.etcd) }
 func (c *cluster) nodeVia(endpoint string) *node {
 	n := &node{cluster: c, cfg: c.cfg, address: c.cfg.Server}
 	n.client = newClient(c.t, endpoint, grpc.WithChainUnaryInterceptor(c.count))
-	var err error
-	n.reg, err = pool.NewRegistry(pool.Config{
-		MaxConns: pool.Unlimited, MaxConnsPerServer: 1000, Logger: slog.New(slog.NewTextHandler(&n.log, nil)),
-	})
-	must(c.t, err)
-	c.t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
-		must(c.t, n.reg.Shutdown(ctx))
-	})
+	n.reg = testreg.New(c.t, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: 1000, Logger: n.log.Logger()})
 	return n
 }
 
@@ -187,7 +179,7 @@ func (n *node) tryJoin(timeout time.Duration) (err error) {
 
 func (n *node) join() *node {
 	n.t.Helper()
-	must(n.t, n.tryJoin(2*time.Minute))
+	must.OK(n.t, n.tryJoin(2*time.Minute))
 	return n
 }
 
@@ -196,7 +188,7 @@ func (n *node) pool(name string, weight, maxOpen int) *pool.Pool[struct{}] {
 	p, err := pool.For[struct{}](key, connector{n, weight}, pool.Options{
 		Registry: n.reg, MaxOpen: maxOpen, WaitTimeout: pool.Never, DialTimeout: time.Hour, PingTimeout: time.Hour,
 	})
-	must(n.t, err)
+	must.OK(n.t, err)
 	return p
 }
 
@@ -214,7 +206,7 @@ func (n *node) hold(count int) (release func()) {
 	for i := range leases {
 		var err error
 		leases[i], err = p.Acquire(ctx)
-		must(n.t, err)
+		must.OK(n.t, err)
 	}
 	n.t.Cleanup(release)
 	return release
@@ -293,13 +285,6 @@ func (n *node) serves(more int64) {
 func (n *node) logs(text string) {
 	n.t.Helper()
 	server.Eventually(n.t, "the log says "+text, func() bool { return strings.Contains(n.log.String(), text) })
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func wantError(t *testing.T, err error, text string) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -15,7 +16,7 @@ import (
 func TestMongoDBMembersGetUsableShares(t *testing.T) {
 	t.Parallel()
 	server := server.Start(t, server.MongoConfig{})
-	must(t, server.CreateUser(t.Context(), "app", "hunter2", "shop"))
+	must.OK(t, server.CreateUser(t.Context(), "app", "hunter2", "shop"))
 	// An even split would give each member less than the two sockets of a connection.
 	c := newCluster(t, 5)
 	c.cfg.Server = server.Addr
@@ -31,7 +32,7 @@ func TestMongoDBMembersGetUsableShares(t *testing.T) {
 			Pool: pool.Options{Registry: n.reg, WaitTimeout: pool.Never},
 			Dial: probe.Dialer(func() { c.db.add(1) }, func() { c.db.add(-1) }),
 		})
-		must(t, err)
+		must.OK(t, err)
 		nodes = append(nodes, n)
 		wg.Go(func() {
 			for ctx.Err() == nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -22,7 +23,7 @@ func TestEightProcessesOnMySQLStayWithinBudget(t *testing.T) {
 	t.Parallel()
 	// The processes want 128 connections. The margin is for the server's lag in noticing a close.
 	db := server.Start(t, server.MySQLConfig{Flags: []string{"--max-connections=55"}})
-	must(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
+	must.OK(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
 	etcd := server.Start(t, server.EtcdConfig{})
 	s := newService(t, fmt.Sprint(etcd.Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
 	stopWatching := watchThreads(t, db.Admin)
@@ -72,7 +73,7 @@ func TestEightProcessesOnMySQLStayWithinBudget(t *testing.T) {
 	for range 15 {
 		allServe()
 	}
-	must(t, etcd.Start(t.Context()))
+	must.OK(t, etcd.Start(t.Context()))
 	children = append(children, s.start())
 	settle("after etcd's restart")
 
@@ -81,9 +82,9 @@ func TestEightProcessesOnMySQLStayWithinBudget(t *testing.T) {
 	}
 	seen := stopWatching()
 	refused, err := db.Status(t.Context(), "Connection_errors_max_connections")
-	must(t, err)
+	must.OK(t, err)
 	most, err := db.Status(t.Context(), "Max_used_connections")
-	must(t, err)
+	must.OK(t, err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.Logf("at most %d sockets; the server counted at most %d and refused %d", s.peak, most-1, refused) // One is Admin's.
@@ -95,10 +96,10 @@ func TestEightProcessesOnMySQLStayWithinBudget(t *testing.T) {
 func TestEachHostOfAListCanBeInAFleet(t *testing.T) {
 	t.Parallel()
 	servers := server.Start(t, server.MySQLClusterConfig{})
-	must(t, servers.Members[0].CreateAccount(t.Context(), "app", "hunter2", "shop"))
+	must.OK(t, servers.Members[0].CreateAccount(t.Context(), "app", "hunter2", "shop"))
 	fleets := map[string]*cluster{}
 	for i, addr := range servers.Addrs {
-		must(t, servers.Await(t.Context(), i, 0))
+		must.OK(t, servers.Await(t.Context(), i, 0))
 		fleets[addr] = newCluster(t, 6)
 		fleets[addr].cfg.Server = addr
 	}
@@ -117,7 +118,7 @@ func TestEachHostOfAListCanBeInAFleet(t *testing.T) {
 			n.join()
 		}
 		src, err := mysql.New(mysql.Config{DSN: "app:hunter2@tcp(" + strings.Join(servers.Addrs, ",") + ")/shop", Dial: dial, Pool: pool.Options{Registry: n.reg}})
-		must(t, err)
+		must.OK(t, err)
 		db := src.OpenDB()
 		t.Cleanup(func() { db.Close() })
 		for range 8 {
@@ -134,7 +135,7 @@ func TestEachHostOfAListCanBeInAFleet(t *testing.T) {
 		}
 	}
 	for _, primary := range []int{0, 2} {
-		must(t, servers.Promote(t.Context(), primary))
+		must.OK(t, servers.Promote(t.Context(), primary))
 		server.Eventually(t, "both processes fill the primary's budget", func() bool {
 			_, peak := fleets[servers.Addrs[primary]].db.counts() // The cluster checks that it is no higher.
 			return peak == 6 && min(servedBy[0][primary].Load(), servedBy[1][primary].Load()) > 50 || t.Failed()

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -36,13 +37,13 @@ func TestAMemberWarnsUnlessEtcdCompacts(t *testing.T) {
 	write := func() (revision int64) {
 		for range 30 {
 			put, err := c.admin.Put(t.Context(), "/elsewhere", "")
-			must(t, err)
+			must.OK(t, err)
 			revision = put.Header.Revision
 		}
 		return revision
 	}
 	_, err := c.admin.Compact(t.Context(), write())
-	must(t, err)
+	must.OK(t, err)
 	n := c.node().join()
 	n.member.SetHistoryLimit(20)
 	n.load(2)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/fleet"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 )
 
@@ -91,7 +92,7 @@ type child struct {
 
 func newService(t *testing.T, settings string) *service {
 	r, w, err := os.Pipe()
-	must(t, err)
+	must.OK(t, err)
 	s := &service{t: t, settings: settings, pipe: w, sockets: map[int]int{}, queries: map[int]int{}}
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -100,9 +101,9 @@ func newService(t *testing.T, settings string) *service {
 		}
 	})
 	t.Cleanup(func() {
-		must(t, w.Close())
+		must.OK(t, w.Close())
 		wg.Wait()
-		must(t, r.Close())
+		must.OK(t, r.Close())
 	})
 	return s
 }
@@ -134,7 +135,7 @@ func (s *service) note(line string) {
 
 func (s *service) start() *child {
 	program, err := os.Executable()
-	must(s.t, err)
+	must.OK(s.t, err)
 	return s.startProgram(program)
 }
 
@@ -143,8 +144,8 @@ func (s *service) startProgram(program string) *child {
 	c := &child{Cmd: exec.Command(program)}
 	c.Env, c.Stdout, c.Stderr = append(os.Environ(), childEnv+"="+s.settings), s.pipe, &c.stderr
 	c.input, err = c.StdinPipe()
-	must(s.t, err)
-	must(s.t, c.Start())
+	must.OK(s.t, err)
+	must.OK(s.t, c.Start())
 	s.t.Cleanup(func() {
 		if c.ProcessState == nil {
 			s.kill(c)
@@ -158,8 +159,8 @@ func (s *service) startProgram(program string) *child {
 
 // stop fails the test if any of the child's queries did, or if it ever lost its lease.
 func (s *service) stop(c *child) {
-	must(s.t, c.input.Close())
-	must(s.t, c.Wait())
+	must.OK(s.t, c.input.Close())
+	must.OK(s.t, c.Wait())
 	if strings.Contains(c.stderr.String(), "joining its fleet again") {
 		s.t.Errorf("process %d lost its lease", c.Process.Pid)
 	}
@@ -169,7 +170,7 @@ func (s *service) kill(c *child) {
 	_ = c.Process.Kill() // It may have failed already.
 	_ = c.Wait()
 	_, err := fmt.Fprintln(s.pipe, c.Process.Pid, "killed")
-	must(s.t, err)
+	must.OK(s.t, err)
 }
 
 func (s *service) counts(c *child) (sockets, queries int) {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -34,7 +35,7 @@ func TestMembersOfTheFirstReleaseAndOfTodayAreOneFleet(t *testing.T) {
 	t.Parallel()
 	released := buildRelease(t, firstRelease)
 	db := server.Start(t, server.MySQLConfig{})
-	must(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
+	must.OK(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
 	s := newService(t, fmt.Sprint(server.Start(t, server.EtcdConfig{}).Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
 	eachHas := func(want int, children ...*child) {
 		t.Helper()

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -71,7 +72,7 @@ func TestManyMembers(t *testing.T) {
 				}
 			})
 			nodes = nodes[:size-1]
-			measure("one leaves", perChange, func() { must(t, last.member.Leave(t.Context())) })
+			measure("one leaves", perChange, func() { must.OK(t, last.member.Leave(t.Context())) })
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -56,7 +57,7 @@ func TestSmallestMaxConnsApplies(t *testing.T) {
 	n.load(50)
 	n.has(5)
 	old.has(5)
-	must(t, n.member.Leave(t.Context()))
+	must.OK(t, n.member.Leave(t.Context()))
 	old.has(30)
 }
 
@@ -64,12 +65,12 @@ func TestLocalLimitCapsAShare(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 30)
 	small, large := c.node(), c.node().join()
-	must(t, small.reg.SetServerLimit(c.cfg.Server, 4))
+	must.OK(t, small.reg.SetServerLimit(c.cfg.Server, 4))
 	small.join().load(50)
 	small.has(4)
 	large.load(50)
 	large.has(26)
-	must(t, small.reg.SetServerLimit(c.cfg.Server, 10))
+	must.OK(t, small.reg.SetServerLimit(c.cfg.Server, 10))
 	small.has(10)
 	large.has(20)
 }

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -33,7 +34,7 @@ func (tr *traffic) client(t *testing.T, endpoint, user, password string) *client
 		Endpoints: []string{endpoint}, Username: user, Password: password, Logger: zap.NewNop(),
 		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(streams)},
 	})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -63,13 +64,13 @@ func privateNode(t *testing.T) *node {
 func (c *cluster) admitOnlyRoot() {
 	t := c.t
 	_, err := c.admin.UserAdd(t.Context(), "root", "hunter2")
-	must(t, err)
+	must.OK(t, err)
 	_, err = c.admin.RoleAdd(t.Context(), "root")
-	must(t, err)
+	must.OK(t, err)
 	_, err = c.admin.UserGrantRole(t.Context(), "root", "root")
-	must(t, err)
+	must.OK(t, err)
 	_, err = c.admin.AuthEnable(t.Context())
-	must(t, err)
+	must.OK(t, err)
 }
 
 // onlyRenews waits for a stretch without requests. A stall of the machine can

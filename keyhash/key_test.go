@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/keyhash"
 )
 
@@ -72,9 +73,7 @@ func TestSecretsNeverShow(t *testing.T) {
 				fmt.Fprintf(&out, "%"+flag+string(verb), v)
 			}
 		}
-		if err := json.NewEncoder(&out).Encode(v); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, json.NewEncoder(&out).Encode(v))
 		slog.New(slog.NewTextHandler(&out, nil)).Info("", "v", v)
 		slog.New(slog.NewJSONHandler(&out, nil)).Info("", "v", v)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -26,8 +27,8 @@ func exposition(t *testing.T, c prometheus.Collector) *bytes.Buffer {
 	reg := prometheus.NewPedanticRegistry()
 	reg.MustRegister(c)
 	var text bytes.Buffer
-	for _, family := range must(reg.Gather()) {
-		must(expfmt.MetricFamilyToText(&text, family))
+	for _, family := range must.Get(reg.Gather())(t) {
+		must.Get(expfmt.MetricFamilyToText(&text, family))(t)
 	}
 	return &text
 }
@@ -46,17 +47,15 @@ func TestNamesTypesAndLabelsAreAsRecorded(t *testing.T) {
 	}
 	const path = "testdata/api.txt"
 	if *update {
-		if err := os.WriteFile(path, []byte(got.String()), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, os.WriteFile(path, []byte(got.String()), 0o644))
 	}
-	if got.String() != string(must(os.ReadFile(path))) {
+	if got.String() != string(must.Get(os.ReadFile(path))(t)) {
 		t.Errorf("the metrics differ from %s; if you only added some, run with -update:\n%s", path, &got)
 	}
 }
 
 func TestLint(t *testing.T) {
-	for _, problem := range must(testutil.CollectAndLint(everything(t))) {
+	for _, problem := range must.Get(testutil.CollectAndLint(everything(t)))(t) {
 		t.Error(problem)
 	}
 	checkWithPromtool(t, everything(t))
@@ -78,8 +77,8 @@ func TestAlertRules(t *testing.T) {
 	}
 }
 
-func find(path, pattern string) (found []string) {
-	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(must(os.ReadFile(path))), -1) {
+func find(t *testing.T, path, pattern string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(must.Get(os.ReadFile(path))(t)), -1) {
 		found = append(found, match[1])
 	}
 	return found
@@ -88,14 +87,14 @@ func find(path, pattern string) (found []string) {
 const manual, reference = "../docs/operating.md", "../docs/design/operating.md"
 
 func TestEachAlertHasACaseAndARowInTheManual(t *testing.T) {
-	alerts := find("alerts.yml", `- alert: (\w+)`)
+	alerts := find(t, "alerts.yml", `- alert: (\w+)`)
 	if len(alerts) == 0 {
 		t.Fatal("found no alerts")
 	}
-	if firing := slices.Compact(find("alerts_test.yml", `- alertname: (\w+)`)); !slices.Equal(firing, alerts) {
+	if firing := slices.Compact(find(t, "alerts_test.yml", `- alertname: (\w+)`)); !slices.Equal(firing, alerts) {
 		t.Errorf("the cases fire %q, want %q", firing, alerts)
 	}
-	if explained := find(manual, "(?m)^\\| `(Pconn\\w+)`"); !slices.Equal(explained, alerts) {
+	if explained := find(t, manual, "(?m)^\\| `(Pconn\\w+)`"); !slices.Equal(explained, alerts) {
 		t.Errorf("the manual explains %q, want %q", explained, alerts)
 	}
 }
@@ -103,7 +102,7 @@ func TestEachAlertHasACaseAndARowInTheManual(t *testing.T) {
 // The rules' cases make up their own series, so they would not notice a wrong name.
 func TestRulesAndManualAgreeWithTheCollector(t *testing.T) {
 	exists := map[string]bool{}
-	documented := find(reference, "`(\\w+)`")
+	documented := find(t, reference, "`(\\w+)`")
 	for _, s := range scrape(t, everything(t)) {
 		name := string(s.Metric[model.MetricNameLabel])
 		family := regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")
@@ -115,7 +114,7 @@ func TestRulesAndManualAgreeWithTheCollector(t *testing.T) {
 		}
 	}
 	for _, path := range []string{"alerts.yml", "dashboard.json", manual, reference} {
-		for _, name := range find(path, `\b(pconn_\w+)`) {
+		for _, name := range find(t, path, `\b(pconn_\w+)`) {
 			if !exists[name] {
 				t.Errorf("%s names %s, which is no metric", path, name)
 			}

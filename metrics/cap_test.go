@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/common/model"
 
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -20,10 +22,10 @@ func TestFiveThousandKeysStayUnderTheCapWithExactTotals(t *testing.T) {
 	const keys = 5000
 	for _, servers := range []int{1, 50, keys} {
 		t.Run(fmt.Sprint(servers, " servers"), func(t *testing.T) {
-			reg := newRegistry(t, unlimited)
+			reg := testreg.New(t, unlimited)
 			for i := range keys {
 				if i < servers {
-					must(reg.NewShare(host(i))) // The most series that a server can have.
+					must.Get(reg.NewShare(host(i)))(t) // The most series that a server can have.
 				}
 				if lease := borrow(t, reg, key(host(i%servers), fmt.Sprint("user", i))); i%5 != 0 {
 					lease.Release()
@@ -75,7 +77,7 @@ func TestNoCrowdHidesTheLeaders(t *testing.T) {
 }
 
 func TestCapsCanBeSetAndLifted(t *testing.T) {
-	reg := newRegistry(t, unlimited)
+	reg := testreg.New(t, unlimited)
 	for i := range 200 {
 		borrow(t, reg, key(host(i), "app"))
 	}
@@ -137,7 +139,7 @@ func TestCountersNeverGoDownAsTheBusiestServerChanges(t *testing.T) {
 }
 
 func TestConcurrentScrapesOfABusyRegistry(t *testing.T) {
-	reg := newRegistry(t, pool.Config{MaxConns: 20})
+	reg := testreg.New(t, pool.Config{MaxConns: 20})
 	c := NewCollector(reg, Options{MaxPools: 3, MaxServers: 3})
 	var scrapers sync.WaitGroup
 	for scraper := range 3 {
@@ -158,7 +160,7 @@ func TestConcurrentScrapesOfABusyRegistry(t *testing.T) {
 }
 
 func BenchmarkScrape10000Keys(b *testing.B) {
-	reg := newRegistry(b, unlimited)
+	reg := testreg.New(b, unlimited)
 	for i := range 10000 {
 		borrow(b, reg, key(host(i%10), fmt.Sprint("user", i))).Release()
 	}
@@ -166,6 +168,6 @@ func BenchmarkScrape10000Keys(b *testing.B) {
 	collectors.MustRegister(NewCollector(reg, Options{}))
 	b.ReportAllocs()
 	for b.Loop() {
-		must(collectors.Gather())
+		must.Get(collectors.Gather())(b)
 	}
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -45,7 +47,7 @@ func TestEachMetricShowsItsOwnField(t *testing.T) {
 
 func TestLaterPoolsAppearAndCountersOutliveThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reg := newRegistry(t, pool.Config{})
+		reg := testreg.New(t, pool.Config{})
 		c := NewCollector(reg, Options{})
 		if n := scrape(t, c).count("pconn_connections_in_use"); n != 0 {
 			t.Fatalf("an empty registry has %d pools", n)
@@ -70,8 +72,8 @@ func TestLaterPoolsAppearAndCountersOutliveThem(t *testing.T) {
 // The alert on failing dials divides one by the other.
 func TestFailedDialsCountAsDials(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reg := newRegistry(t, pool.Config{})
-		p := must(pool.For[*int](key("db:1", "app"), fake{errors.New("refused")}, pool.Options{Registry: reg}))
+		reg := testreg.New(t, pool.Config{})
+		p := must.Get(pool.For[*int](key("db:1", "app"), fake{errors.New("refused")}, pool.Options{Registry: reg}))(t)
 		if _, err := p.Acquire(t.Context()); err == nil {
 			t.Fatal("the dial succeeded")
 		}
@@ -81,7 +83,7 @@ func TestFailedDialsCountAsDials(t *testing.T) {
 }
 
 func TestKeysThatLookAlikeAreSummedAndShowNoSecret(t *testing.T) {
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	for i := range 4 {
 		k := key("db:1", "app")
 		k.Password, k.Options = keyhash.NewSecret(fmt.Sprint("hunter", i/2)), keyhash.NewSecret(fmt.Sprint("hunter", i%2))
@@ -117,7 +119,7 @@ func TestNoNameFailsAScrape(t *testing.T) {
 }
 
 func TestAnyLabelsCanBeDropped(t *testing.T) {
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	for i := range 6 {
 		borrow(t, reg, key(host(i%3), fmt.Sprint("user", i)))
 	}
@@ -142,7 +144,7 @@ func TestAnyLabelsCanBeDropped(t *testing.T) {
 func TestConstLabelsTellRegistriesApart(t *testing.T) {
 	both := prometheus.NewPedanticRegistry()
 	for _, n := range []int{10, 20} {
-		both.MustRegister(NewCollector(newRegistry(t, pool.Config{MaxConns: n}), Options{ConstLabels: prometheus.Labels{"size": fmt.Sprint(n)}}))
+		both.MustRegister(NewCollector(testreg.New(t, pool.Config{MaxConns: n}), Options{ConstLabels: prometheus.Labels{"size": fmt.Sprint(n)}}))
 	}
 	scrape(t, both).want(t, map[string]float64{"pconn_process_sockets_limit size=10": 10, "pconn_process_sockets_limit size=20": 20})
 }

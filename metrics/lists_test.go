@@ -11,19 +11,20 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
 func TestClassesRulesAndFailuresShow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reg := newRegistry(t, pool.Config{})
-		check(reg.SetClass("batch", pool.Class{Max: 1, Reserved: 1}))
-		check(reg.Cap(pool.Match{User: "app"}, 4))
-		check(reg.Block(pool.Match{User: "gone"}))
-		check(reg.Pause(t.Context(), "quiet:1"))
+		reg := testreg.New(t, pool.Config{})
+		must.OK(t, reg.SetClass("batch", pool.Class{Max: 1, Reserved: 1}))
+		must.OK(t, reg.Cap(pool.Match{User: "app"}, 4))
+		must.OK(t, reg.Block(pool.Match{User: "gone"}))
+		must.OK(t, reg.Pause(t.Context(), "quiet:1"))
 		ask := func(ctx context.Context, user string) {
-			if lease, err := must(pool.For[*int](key("db:1", user), fake{}, pool.Options{Registry: reg})).Acquire(ctx); err == nil {
+			if lease, err := must.Get(pool.For[*int](key("db:1", user), fake{}, pool.Options{Registry: reg}))(t).Acquire(ctx); err == nil {
 				t.Cleanup(lease.Release)
 			}
 		}
@@ -62,12 +63,12 @@ func TestMovesKillsAndOverloadShow(t *testing.T) {
 
 func TestListsAreCappedAndKeepTheOneInTrouble(t *testing.T) {
 	const n = 300
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	testreg.SetHosts(t, reg, "none")
 	withoutLists := len(scrape(t, NewCollector(reg, Options{})))
 	for i := range n {
-		check(reg.Cap(pool.Match{User: fmt.Sprint("user", i)}, 2))
-		check(reg.Block(pool.Match{Database: fmt.Sprint("db", i)}))
+		must.OK(t, reg.Cap(pool.Match{User: fmt.Sprint("user", i)}, 2))
+		must.OK(t, reg.Block(pool.Match{Database: fmt.Sprint("db", i)}))
 		testreg.SetHosts(t, reg, fmt.Sprint("list", i), driverapi.Host{Server: host(i), Role: "primary"})
 	}
 	testreg.SetHosts(t, reg, "zone", driverapi.Host{Server: "z:1", Role: "replica", Lag: 3 * time.Second})
@@ -83,7 +84,7 @@ func TestListsAreCappedAndKeepTheOneInTrouble(t *testing.T) {
 }
 
 func TestConstLabelsKeepTheNamesThatWereFree(t *testing.T) {
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	testreg.SetHosts(t, reg, "list", driverapi.Host{Server: "db:1", Role: "replica"})
 	labels := prometheus.Labels{"cluster": "eu", "role": "web", "class": "a", "host_role": "mine"}
 	scrape(t, NewCollector(reg, Options{ConstLabels: labels})).want(t, map[string]float64{"pconn_hosts host_role=mine host_role_=replica": 1})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -22,6 +21,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/otelpconn"
 	"github.com/pconn/pconn/pool"
@@ -53,13 +54,6 @@ func (f fake) Family() driverapi.Family {
 	return driverapi.Family{ID: keyhash.NewSecret(f.family), Cost: driverapi.MoveLocal}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // rig is an instrumented registry.
 type rig struct {
 	t      *testing.T
@@ -73,23 +67,22 @@ type rig struct {
 func withRig(t *testing.T, maxPools int, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{t: t, reader: sdkmetric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
-		r.reg = must(pool.NewRegistry(pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: pool.Unlimited, Logger: slog.New(slog.DiscardHandler)}))
-		t.Cleanup(func() { must(0, r.reg.Shutdown(context.Background())) })
+		r.reg = testreg.New(t, pool.Config{MaxConns: pool.Unlimited, MaxConnsPerServer: pool.Unlimited})
 		traces := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
 		r.tracer = traces.Tracer("test")
 		meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
-		r.stop = must(otelpconn.Instrument(r.reg, otelpconn.Options{MeterProvider: meters, TracerProvider: traces, MaxPools: maxPools}))
+		r.stop = must.Get(otelpconn.Instrument(r.reg, otelpconn.Options{MeterProvider: meters, TracerProvider: traces, MaxPools: maxPools}))(t)
 		test(t, r)
 	})
 }
 
 func (r rig) pool(user string, f fake, opts pool.Options) *pool.Pool[*int] {
 	opts.Registry = r.reg
-	return must(pool.For[*int](keyhash.Key{Driver: "fake", Hosts: []string{"db:1"}, User: user, Database: "shop", Password: keyhash.NewSecret(password)}, f, opts))
+	return must.Get(pool.For[*int](keyhash.Key{Driver: "fake", Hosts: []string{"db:1"}, User: user, Database: "shop", Password: keyhash.NewSecret(password)}, f, opts))(r.t)
 }
 
 func (r rig) borrow(ctx context.Context, p *pool.Pool[*int]) pool.Lease[*int] {
-	lease := must(p.Acquire(ctx))
+	lease := must.Get(p.Acquire(ctx))(r.t)
 	r.t.Cleanup(lease.Release)
 	return lease
 }
@@ -97,7 +90,7 @@ func (r rig) borrow(ctx context.Context, p *pool.Pool[*int]) pool.Lease[*int] {
 // collect returns each series as "name unit attribute values", with a histogram's sum for its value.
 func (r rig) collect() map[string]float64 {
 	var data metricdata.ResourceMetrics
-	must(0, r.reader.Collect(context.Background(), &data))
+	must.OK(r.t, r.reader.Collect(context.Background(), &data))
 	got := map[string]float64{}
 	for _, scope := range data.ScopeMetrics {
 		for _, m := range scope.Metrics {

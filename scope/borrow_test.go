@@ -16,6 +16,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/scope"
@@ -29,31 +31,12 @@ func (fakeConnector) Dial(context.Context) (*fakeConn, error) { return new(fakeC
 func (fakeConnector) Ping(context.Context, *fakeConn) error   { return nil }
 func (fakeConnector) Close(*fakeConn) error                   { return nil }
 
-func newRegistry(t testing.TB) *pool.Registry {
-	t.Helper()
-	reg, err := pool.NewRegistry(pool.Config{})
-	check(t, err)
-	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
-		check(t, reg.Shutdown(ctx))
-	})
-	return reg
-}
-
 func newPool(t *testing.T, maxOpen int) (*pool.Pool[*fakeConn], *pool.Registry) {
 	t.Helper()
-	reg := newRegistry(t)
+	reg := testreg.New(t, pool.Config{})
 	p, err := pool.For[*fakeConn](keyhash.Key{Driver: "fake", Hosts: []string{"h:1"}}, fakeConnector{}, pool.Options{Registry: reg, MaxOpen: maxOpen})
-	check(t, err)
+	must.OK(t, err)
 	return p, reg
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func acquire(ctx context.Context, t *testing.T, p *pool.Pool[*fakeConn]) pool.Lease[*fakeConn] {
@@ -94,7 +77,7 @@ func TestLeaseGoesBackWhenItsTaskEnds(t *testing.T) {
 func TestTheFunctionsLeaseLastsUntilTheLastTask(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, reg := newPool(t, 1)
-		check(t, scope.Run(t.Context(), func(outer context.Context, s *scope.Scope) error {
+		must.OK(t, scope.Run(t.Context(), func(outer context.Context, s *scope.Scope) error {
 			lease := acquire(outer, t, p)
 			return s.Go(func(context.Context) error {
 				time.Sleep(time.Second)
@@ -113,7 +96,7 @@ func TestTheFunctionsLeaseLastsUntilTheLastTask(t *testing.T) {
 func TestLeaseReleasedByHandIsNotTakenFromItsNextBorrower(t *testing.T) {
 	p, _ := newPool(t, 1)
 	var next pool.Lease[*fakeConn]
-	check(t, runTasks(t.Context(), scope.Options{}, func(ctx context.Context) error {
+	must.OK(t, runTasks(t.Context(), scope.Options{}, func(ctx context.Context) error {
 		acquire(ctx, t, p).Release()
 		next = acquire(t.Context(), t, p)
 		return nil
@@ -129,7 +112,7 @@ func TestDetachOutlivesTheScope(t *testing.T) {
 	p, _ := newPool(t, 1)
 	var detached context.Context
 	var lease pool.Lease[*fakeConn]
-	check(t, runTasks(context.WithValue(t.Context(), key{}, 7), scope.Options{}, func(ctx context.Context) error {
+	must.OK(t, runTasks(context.WithValue(t.Context(), key{}, 7), scope.Options{}, func(ctx context.Context) error {
 		detached = scope.Detach(ctx)
 		lease = acquire(detached, t, p)
 		return nil
@@ -148,7 +131,7 @@ func TestBorrowingAMillionTimesDoesNotGrow(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	check(t, runTasks(t.Context(), scope.Options{}, func(ctx context.Context) error {
+	must.OK(t, runTasks(t.Context(), scope.Options{}, func(ctx context.Context) error {
 		before := heap()
 		for range 1_000_000 {
 			lease, err := p.Acquire(ctx)
@@ -181,7 +164,7 @@ func Test10000TasksOn8ConnectionsAreServedInArrivalOrder(t *testing.T) {
 		var mu sync.Mutex
 		var served []int
 		finish := make(chan struct{})
-		check(t, scope.Run(t.Context(), func(_ context.Context, s *scope.Scope) error {
+		must.OK(t, scope.Run(t.Context(), func(_ context.Context, s *scope.Scope) error {
 			for i := range tasks {
 				s.Go(func(ctx context.Context) error {
 					_, err := p.Acquire(ctx)

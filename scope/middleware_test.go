@@ -8,6 +8,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/scope"
 )
 
@@ -37,9 +38,7 @@ func TestMiddlewareLeavesNoFileOfAnUpload(t *testing.T) {
 		err = resp.Body.Close()
 	}
 	server.Close()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	wantFiles("afterwards", 0)
 }
 

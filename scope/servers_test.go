@@ -16,7 +16,9 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/scope"
 )
@@ -36,20 +38,20 @@ func (w withServers) Run() int { return server.Run(w.m) }
 // mysqlSource has an account and a database of its own, both called name.
 func mysqlSource(t testing.TB, opts pool.Options) (src *mysql.Source, name string) {
 	server, name := mysqld.Get(t), rand.Text()
-	check(t, server.CreateAccount(t.Context(), name, "pw", name))
+	must.OK(t, server.CreateAccount(t.Context(), name, "pw", name))
 	_, err := server.Admin.ExecContext(t.Context(), "CREATE TABLE "+name+".t (id INT PRIMARY KEY)")
-	check(t, err)
+	must.OK(t, err)
 	src, err = mysql.New(mysql.Config{DSN: server.DSN(name, "pw", name), Pool: opts})
-	check(t, err)
+	must.OK(t, err)
 	return src, name
 }
 
 func mongoSource(t testing.TB, opts pool.Options) (src *mongo.Source, name string) {
 	set, name := mongod.Get(t), rand.Text()
-	check(t, set.CreateUser(t.Context(), name, "pw", name))
-	check(t, set.Members[0].Admin.Database(name).CreateCollection(t.Context(), "t"))
+	must.OK(t, set.CreateUser(t.Context(), name, "pw", name))
+	must.OK(t, set.Members[0].Admin.Database(name).CreateCollection(t.Context(), "t"))
 	src, err := mongo.New(mongo.Config{URI: set.URI(name, "pw", name), Pool: opts})
-	check(t, err)
+	must.OK(t, err)
 	return src, name
 }
 
@@ -83,16 +85,16 @@ type querier interface {
 }
 
 func TestMySQLForgottenRowsAndTransactionsLeaveNothing(t *testing.T) {
-	reg := newRegistry(t)
+	reg := testreg.New(t, pool.Config{})
 	src, name := mysqlSource(t, pool.Options{Registry: reg})
 	db := src.OpenDB()
 	defer db.Close()
 	settled := func() bool {
 		tx, err := mysqld.Get(t).Admin.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadUncommitted})
-		check(t, err)
+		must.OK(t, err)
 		defer tx.Rollback()
 		var rows int
-		check(t, tx.QueryRow("SELECT COUNT(*) FROM "+name+".t").Scan(&rows))
+		must.OK(t, tx.QueryRow("SELECT COUNT(*) FROM "+name+".t").Scan(&rows))
 		return rows == 0
 	}
 
@@ -150,11 +152,11 @@ func TestMySQLForgottenRowsAndTransactionsLeaveNothing(t *testing.T) {
 }
 
 func TestMongoForgottenTransactionLeavesNothing(t *testing.T) {
-	reg := newRegistry(t)
+	reg := testreg.New(t, pool.Config{})
 	src, name := mongoSource(t, pool.Options{Registry: reg})
 	admin := mongod.Get(t).Members[0].Admin
 	// The server's own reaper must not be what ends the transaction.
-	check(t, admin.Database("admin").RunCommand(t.Context(),
+	must.OK(t, admin.Database("admin").RunCommand(t.Context(),
 		bson.D{{Key: "setParameter", Value: 1}, {Key: "transactionLifetimeLimitSeconds", Value: 3600}}).Err())
 	leaveBehind(t, reg, func(ctx context.Context) error {
 		conn, err := src.Connect(ctx)
@@ -176,20 +178,20 @@ func TestMongoForgottenTransactionLeavesNothing(t *testing.T) {
 				Open int `bson:"currentOpen"`
 			}
 		}
-		check(t, admin.Database("admin").RunCommand(t.Context(), bson.M{"serverStatus": 1}).Decode(&status))
+		must.OK(t, admin.Database("admin").RunCommand(t.Context(), bson.M{"serverStatus": 1}).Decode(&status))
 		rows, err := admin.Database(name).Collection("t").CountDocuments(t.Context(), bson.M{})
-		check(t, err)
+		must.OK(t, err)
 		return status.Transactions.Open == 0 && rows == 0
 	})
 }
 
 func TestForgottenCleanConnectionsAreReused(t *testing.T) {
-	reg := newRegistry(t)
+	reg := testreg.New(t, pool.Config{})
 	opts := pool.Options{Registry: reg, MaxOpen: 1, PingTimeout: time.Minute}
 	sqlSrc, _ := mysqlSource(t, opts)
 	docSrc, _ := mongoSource(t, opts)
 	for range 20 {
-		check(t, runTasks(t.Context(), scope.Options{},
+		must.OK(t, runTasks(t.Context(), scope.Options{},
 			func(ctx context.Context) error { return sleepInMySQL(ctx, sqlSrc, 0) },
 			func(ctx context.Context) error { _, err := docSrc.Connect(ctx); return err },
 			func(ctx context.Context) error { _, err := docSrc.Share(ctx); return err }))
@@ -207,7 +209,7 @@ func TestForgottenCleanConnectionsAreReused(t *testing.T) {
 }
 
 func Test10000MySQLTasksOn8ConnectionsTakeFewThreads(t *testing.T) {
-	src, _ := mysqlSource(t, pool.Options{Registry: newRegistry(t), MaxOpen: 8, PingTimeout: time.Minute, WaitTimeout: 5 * time.Minute})
+	src, _ := mysqlSource(t, pool.Options{Registry: testreg.New(t, pool.Config{}), MaxOpen: 8, PingTimeout: time.Minute, WaitTimeout: 5 * time.Minute})
 	threads := pprof.Lookup("threadcreate")
 	before := threads.Count()
 	ids, err := scope.Map(t.Context(), scope.Options{}, make([]int, 10_000), func(ctx context.Context, _ int) (id int, err error) {
@@ -217,7 +219,7 @@ func Test10000MySQLTasksOn8ConnectionsTakeFewThreads(t *testing.T) {
 		}
 		return id, err
 	})
-	check(t, err)
+	must.OK(t, err)
 	slices.Sort(ids)
 	if ids = slices.Compact(ids); len(ids) > 8 || ids[0] == 0 {
 		t.Errorf("the tasks ran on the server's connections %v", ids)
@@ -240,11 +242,11 @@ func sleepInMySQL(ctx context.Context, src *mysql.Source, d time.Duration) error
 // BenchmarkFanOut reports a scope's time as a multiple of its slowest query's.
 func BenchmarkFanOut(b *testing.B) {
 	const slowest = 1200 * time.Millisecond
-	opts := pool.Options{Registry: newRegistry(b)}
+	opts := pool.Options{Registry: testreg.New(b, pool.Config{})}
 	sqlSrc, _ := mysqlSource(b, opts)
 	docSrc, _ := mongoSource(b, opts)
 	for b.Loop() {
-		check(b, runTasks(b.Context(), scope.Options{},
+		must.OK(b, runTasks(b.Context(), scope.Options{},
 			func(ctx context.Context) error { return sleepInMySQL(ctx, sqlSrc, 400*time.Millisecond) },
 			func(ctx context.Context) error { return sleepInMySQL(ctx, sqlSrc, slowest) },
 			func(ctx context.Context) error {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
@@ -55,15 +56,6 @@ var hanging = fake{dial: func(ctx context.Context) error {
 	return ctx.Err()
 }}
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(err error) { must(0, err) }
-
 // scene is a real registry, in a synctest bubble.
 type scene struct {
 	*pool.Registry
@@ -73,12 +65,7 @@ type scene struct {
 
 func newScene(t *testing.T) scene {
 	log := new(probe.Log)
-	reg := must(pool.NewRegistry(pool.Config{MaxConns: 15, MaxConnsPerServer: 10, Logger: log.Logger()}))
-	t.Cleanup(func() {
-		if err := reg.Shutdown(context.Background()); err != nil {
-			t.Error(err)
-		}
-	})
+	reg := testreg.New(t, pool.Config{MaxConns: 15, MaxConnsPerServer: 10, Logger: log.Logger()})
 	return scene{reg, t, log}
 }
 
@@ -87,7 +74,7 @@ func (s scene) call(ctx context.Context, n int, who string, f fake, opts pool.Op
 	user, server, _ := strings.Cut(who, "@")
 	opts.Registry = s.Registry
 	key := keyhash.Key{Driver: "fake", Hosts: []string{server + ":1"}, User: user, Password: keyhash.NewSecret(password)}
-	p := must(pool.For[*int](key, f, opts))
+	p := must.Get(pool.For[*int](key, f, opts))(s.t)
 	for range n {
 		go func() {
 			if lease, err := p.Acquire(ctx); err == nil {
@@ -155,13 +142,13 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			s.hold(1, "d@third")
 		}, []string{"process_budget_full  3 [b a]"}},
 		{"a fleet share", func(s scene) {
-			share := must(s.NewShare("db:1"))
+			share := must.Get(s.NewShare("db:1"))(s.t)
 			share.Set(3)
 			share.SetHealthy(true)
 			s.hold(5, "a@db")
 		}, []string{"fleet_share_full db:1 2 [a]"}},
 		{"no share, and no etcd", func(s scene) {
-			share := must(s.NewShare("db:1"))
+			share := must.Get(s.NewShare("db:1"))(s.t)
 			share.Set(0)
 			share.SetHealthy(false)
 			s.hold(1, "a@db")
@@ -171,20 +158,20 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			s.call(s.t.Context(), 1, "bad@db", failing(errors.New("access denied")), pool.Options{})
 		}, []string{"dials_failing db:1 0 [bad]"}},
 		{"a cap", func(s scene) {
-			check(s.Cap(pool.Match{User: "a"}, 2))
+			must.OK(s.t, s.Cap(pool.Match{User: "a"}, 2))
 			s.hold(3, "a@db")
 			s.hold(4, "b@db")
 		}, []string{"cap_full db:1 1 [a]"}},
 		{"a class", func(s scene) {
-			check(s.SetClass("batch", pool.Class{Max: 2}))
+			must.OK(s.t, s.SetClass("batch", pool.Class{Max: 2}))
 			s.call(s.t.Context(), 5, "a@db", fake{}, pool.Options{Class: "batch"})
 		}, []string{"class_full db:1 3 [a]"}},
 		{"a pause", func(s scene) {
-			check(s.Pause(s.t.Context(), "db:1"))
+			must.OK(s.t, s.Pause(s.t.Context(), "db:1"))
 			s.hold(2, "a@db")
 		}, []string{"paused db:1 2 []"}},
 		{"logins", func(s scene) {
-			check(s.SetMaxDialsPerServer(1))
+			must.OK(s.t, s.SetMaxDialsPerServer(1))
 			slow := fake{dial: func(context.Context) error { time.Sleep(40 * time.Millisecond); return nil }}
 			for _, user := range []string{"a", "b", "c", "d"} {
 				s.call(s.t.Context(), 1, user+"@db", slow, pool.Options{})

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -51,15 +52,13 @@ func TestJSONIsAsRecorded(t *testing.T) {
 	got := prose.ReplaceAllString(get(showing(everything), "/?format=json").Body.String(), `$1: "any text"`)
 	const path = "testdata/api.json"
 	if *update {
-		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, os.WriteFile(path, []byte(got), 0o644))
 	}
-	if got != string(must(os.ReadFile(path))) {
+	if got != string(must.Get(os.ReadFile(path))(t)) {
 		t.Errorf("the JSON differs from %s; if you only added fields, run with -update:\n%s", path, got)
 	}
 
-	manual := string(must(os.ReadFile("../docs/design/operating.md")))
+	manual := string(must.Get(os.ReadFile("../docs/design/operating.md"))(t))
 	for _, field := range regexp.MustCompile(`"(\w+)":`).FindAllStringSubmatch(got, -1) {
 		if !strings.Contains(manual, "`"+field[1]+"`") {
 			t.Errorf("the manual lacks the field %s", field[1])

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -21,12 +22,12 @@ func BenchmarkBesideAPlainClient(b *testing.B) {
 	for name, srv := range map[string]*server.Mongo{"standalone": standalone.Get(b), "replica set": setOfOne.Get(b).Members[0]} {
 		tn := newTenant(b, srv)
 		plain, err := official.Connect(options.Client().ApplyURI(tn.URI))
-		must(b, err)
-		b.Cleanup(func() { must(b, plain.Disconnect(ctx)) })
+		must.OK(b, err)
+		b.Cleanup(func() { must.OK(b, plain.Disconnect(ctx)) })
 		b.Cleanup(newSource(b, mongo.Config{URI: tn.URI}).Reset)
 		plainRows := plain.Database(tn.name).Collection("c")
 		_, err = plainRows.InsertOne(ctx, row)
-		must(b, err)
+		must.OK(b, err)
 		plainPing := func() error { return plain.Ping(ctx, nil) }
 		plainFind := func() error { return plainRows.FindOne(ctx, row).Err() }
 
@@ -59,7 +60,7 @@ func compare(b *testing.B, name string, plain, pooled func() error) {
 				start := time.Now()
 				err := call()
 				times[i] = append(times[i], time.Since(start))
-				must(b, err)
+				must.OK(b, err)
 			}
 		}
 		median := func(d []time.Duration) float64 {

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.uber.org/goleak"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -25,7 +26,7 @@ func TestMonitorThatPanicsLeaksNoClient(t *testing.T) {
 		Started: func(_ context.Context, e *event.CommandStartedEvent) { _ = e.Command.Lookup("find").StringValue() },
 	})
 	wantError(t, request(t.Context(), exclusive, tn.source(t)), "panicked")
-	must(t, tn.reg.Shutdown(t.Context()))
+	must.OK(t, tn.reg.Shutdown(t.Context()))
 }
 
 func TestBrokenDialerPausesNoOtherKeysRedials(t *testing.T) {
@@ -47,12 +48,12 @@ func TestBrokenDialerPausesNoOtherKeysRedials(t *testing.T) {
 	broken.Store(true)
 	for range 2 {
 		proxy.ResetExisting()
-		must(t, request(t.Context(), shared, healthy))
+		must.OK(t, request(t.Context(), shared, healthy))
 		seen := refusals.Load()
 		server.Eventually(t, "the broken key redials", func() bool { return refusals.Load() > seen })
 	}
 	proxy.ResetExisting()
-	must(t, request(t.Context(), shared, healthy))
+	must.OK(t, request(t.Context(), shared, healthy))
 }
 
 func TestFaultyCallbackCostsOnlyItsOwnKey(t *testing.T) {
@@ -88,7 +89,7 @@ func TestFaultyCallbackCostsOnlyItsOwnKey(t *testing.T) {
 					info := tn.reg.Info()
 					return info.Sockets == 0 && info.Servers[0].Backoff == 0
 				})
-				must(t, request(t.Context(), exclusive, healthy))
+				must.OK(t, request(t.Context(), exclusive, healthy))
 			})
 		}
 	}
@@ -117,12 +118,12 @@ func TestRotationUnderLoadFailsNoRequest(t *testing.T) {
 	}
 	for range 3 {
 		next := newName()
-		must(t, tn.srv.CreateUser(ctx, next, password, tn.name))
+		must.OK(t, tn.srv.CreateUser(ctx, next, password, tn.name))
 		user.Store(&next)
 		src.Reset()
 		for _, h := range []handle{connect(t, src), share(t, src)} {
 			who, err := whoAmI(ctx, h)
-			must(t, errors.Join(err, h.Close()))
+			must.OK(t, errors.Join(err, h.Close()))
 			equal(t, "user", who, next+"@"+tn.name)
 		}
 	}
@@ -140,17 +141,17 @@ func TestHeldClientLogsInWithTheNewPasswordButKeepsItsUser(t *testing.T) {
 	// The new password has only the older mechanism, which must be found too.
 	_, err := run(t.Context(), tn.srv.Admin.Database(tn.name), "updateUser", tn.name,
 		bson.E{Key: "pwd", Value: "second"}, bson.E{Key: "mechanisms", Value: bson.A{"SCRAM-SHA-1"}})
-	must(t, err)
+	must.OK(t, err)
 	current.Store(&[2]string{tn.name, "second"})
 	tn.openSockets(t, held, 3)
 	equal(t, "client after a new password", share(t, src).Client(), held.Client())
 
 	next := newName()
-	must(t, tn.srv.CreateUser(t.Context(), next, password, tn.name))
+	must.OK(t, tn.srv.CreateUser(t.Context(), next, password, tn.name))
 	current.Store(&[2]string{next, password})
 	tn.openSockets(t, held, 6) // A cursor fails on another user's socket.
 	who, err := whoAmI(t.Context(), share(t, src))
-	must(t, err)
+	must.OK(t, err)
 	equal(t, "the next holder's user", who, next+"@"+tn.name)
 }
 
@@ -177,8 +178,8 @@ func TestOnlyTheCallersTraceReachesDialAndCredentials(t *testing.T) {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}
 		h, err := borrow(context.WithValue(context.WithValue(t.Context(), trace{}, 1), private{}, 1), tn.source(t))
-		must(t, err)
-		must(t, h.Close())
+		must.OK(t, err)
+		must.OK(t, h.Close())
 		equal(t, name+": Dial and Credentials had the trace", dialed.Load() && loggedIn.Load(), true)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -27,7 +28,7 @@ import (
 func newSetTenant(t *testing.T, set *server.ReplicaSet) *tenant {
 	t.Helper()
 	primary, err := set.Primary(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	tn := newTenant(t, primary)
 	for _, member := range set.Members {
 		server.Eventually(t, "the member knows the user", func() bool {
@@ -42,7 +43,7 @@ func newSetTenant(t *testing.T, set *server.ReplicaSet) *tenant {
 func stepDown(t *testing.T, set *server.ReplicaSet) {
 	t.Helper()
 	old, err := set.Primary(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	server.Eventually(t, "another member is primary", func() bool {
 		// It fails while no secondary has caught up, and once the member has stepped down.
 		_, _ = run(t.Context(), old.Admin.Database("admin"), "replSetStepDown", 3, bson.E{Key: "secondaryCatchUpPeriodSecs", Value: 2})
@@ -66,16 +67,16 @@ func TestReplicaSet(t *testing.T) {
 		}
 		src := tn.source(t)
 
-		must(t, tn.reg.SetMaxConnsPerServer(5))
+		must.OK(t, tn.reg.SetMaxConnsPerServer(5))
 		if err := request(t.Context(), exclusive, src); !errors.Is(err, pool.ErrTooHeavy) {
 			t.Fatalf("six sockets in a budget of five: got %v, want ErrTooHeavy", err)
 		}
 		equal(t, "within the budget", counter.Peak() <= 5, true)
-		must(t, tn.reg.SetMaxConnsPerServer(9))
-		must(t, request(t.Context(), exclusive, src))
+		must.OK(t, tn.reg.SetMaxConnsPerServer(9))
+		must.OK(t, request(t.Context(), exclusive, src))
 		equal(t, "weight", tn.reg.Info().Sockets, 6)
 		// The shared client starts at 3, and has to take the idle one's room to grow to 9.
-		must(t, request(t.Context(), shared, src))
+		must.OK(t, request(t.Context(), shared, src))
 		equal(t, "weight", tn.reg.Info().Sockets, 9)
 		equal(t, "within the budget", counter.Peak() <= 9, true)
 	})
@@ -87,7 +88,7 @@ func TestReplicaSet(t *testing.T) {
 		var conns []*mongo.Conn
 		for range 3 {
 			conn := connect(t, src)
-			must(t, write(t.Context(), conn.Database()))
+			must.OK(t, write(t.Context(), conn.Database()))
 			conns = append(conns, conn)
 		}
 		for _, conn := range conns {
@@ -95,7 +96,7 @@ func TestReplicaSet(t *testing.T) {
 		}
 		stepDown(t, set)
 		for range 3 {
-			must(t, write(t.Context(), connect(t, src).Database()))
+			must.OK(t, write(t.Context(), connect(t, src).Database()))
 		}
 	})
 
@@ -110,14 +111,14 @@ func testNewMember(t *testing.T, set *server.ReplicaSet) {
 	roomy, tight := newSetTenant(t, set), newSetTenant(t, set)
 	primary, admin := roomy.srv, roomy.srv.Admin.Database("admin")
 	reply, err := run(t.Context(), admin, "replSetGetConfig", 1)
-	must(t, err)
+	must.OK(t, err)
 	var all []bson.M
-	must(t, reply.Lookup("config", "members").Unmarshal(&all))
+	must.OK(t, reply.Lookup("config", "members").Unmarshal(&all))
 	version := reply.Lookup("config", "version").AsInt64()
 	reconfigure := func(members []bson.M) {
 		version++
 		config := bson.M{"_id": set.Name, "version": version, "members": members, "settings": reply.Lookup("config", "settings")}
-		must(t, server.Poll(t.Context(), func(ctx context.Context) error {
+		must.OK(t, server.Poll(t.Context(), func(ctx context.Context) error {
 			_, err := run(ctx, admin, "replSetReconfig", config)
 			return err
 		}))
@@ -128,7 +129,7 @@ func testNewMember(t *testing.T, set *server.ReplicaSet) {
 	const perMember = 2 + 3 // An exclusive client and a shared one.
 	var counter probe.Sockets
 	tight.Dial = counter.Dial
-	must(t, tight.reg.SetMaxConnsPerServer(2*perMember))
+	must.OK(t, tight.reg.SetMaxConnsPerServer(2*perMember))
 	var held []handle
 	var src *mongo.Source
 	for _, tn := range []*tenant{roomy, tight} {
@@ -141,9 +142,9 @@ func testNewMember(t *testing.T, set *server.ReplicaSet) {
 	server.Eventually(t, "the clients have grown", func() bool { return roomy.reg.Info().Sockets == 3*perMember })
 	server.Eventually(t, "the clients without room watch the newcomer", func() bool { return counter.Peak() >= 4+6 })
 	for _, h := range held {
-		must(t, errors.Join(write(t.Context(), h.Database()), h.Close()))
+		must.OK(t, errors.Join(write(t.Context(), h.Database()), h.Close()))
 	}
-	must(t, request(t.Context(), shared, src))
+	must.OK(t, request(t.Context(), shared, src))
 	equal(t, "weight of a shared client alone", tight.reg.Info().Sockets, 3*3)
 	equal(t, "within the budget", counter.Peak() <= 2*perMember, true)
 	server.Eventually(t, "the newcomer is a secondary", func() bool {
@@ -157,7 +158,7 @@ func testNewMember(t *testing.T, set *server.ReplicaSet) {
 func testFailover(t *testing.T, set *server.ReplicaSet) {
 	const budget = 3*4 + 5*6 // The shared client and five exclusive ones.
 	tn := newSetTenant(t, set)
-	must(t, tn.reg.SetMaxConnsPerServer(budget))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(budget))
 	var counter probe.Sockets
 	tn.Dial, tn.Pool.MaxOpen = counter.Dial, 2
 	writers, readers := tn.source(t), tn.source(t)
@@ -218,12 +219,12 @@ func testFailover(t *testing.T, set *server.ReplicaSet) {
 
 	// Frozen members stand for no election, so the set has no primary for as long as it takes.
 	primary, err := set.Primary(ctx)
-	must(t, err)
+	must.OK(t, err)
 	survivors := slices.DeleteFunc(slices.Clone(set.Members), func(m *server.Mongo) bool { return m == primary })
 	freeze := func(seconds int) {
 		for _, member := range survivors {
 			_, err := run(ctx, member.Admin.Database("admin"), "replSetFreeze", seconds)
-			must(t, err)
+			must.OK(t, err)
 		}
 	}
 	freeze(600)
@@ -237,7 +238,7 @@ func testFailover(t *testing.T, set *server.ReplicaSet) {
 
 	log := held.Database().Collection("log", options.Collection().SetReadConcern(readconcern.Majority()))
 	var stored []int64
-	must(t, log.Distinct(t.Context(), "_id", bson.M{}).Decode(&stored))
+	must.OK(t, log.Distinct(t.Context(), "_id", bson.M{}).Decode(&stored))
 	for id := range acknowledged.Range {
 		if !slices.Contains(stored, id.(int64)) {
 			t.Errorf("the acknowledged write %d is lost", id)
@@ -250,16 +251,16 @@ func testFailover(t *testing.T, set *server.ReplicaSet) {
 
 func TestMongos(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	must.OK(t, err)
 	balanced := listener.Addr().(*net.TCPAddr)
-	must(t, listener.Close())
+	must.OK(t, listener.Close())
 	router := server.Start(t, server.MongosConfig{Flags: []string{fmt.Sprint("--setParameter=loadBalancerPort=", balanced.Port)}})
 	t.Run("behind a load balancer", func(t *testing.T) { testLoadBalanced(t, newTenant(t, router.Mongo), balanced.String()) })
 
 	tn := newTenant(t, router.Mongo)
 	rows, src := tn.fill(t), tn.source(t)
 	for range 20 {
-		must(t, request(t.Context(), exclusive, src))
+		must.OK(t, request(t.Context(), exclusive, src))
 	}
 	equal(t, "dials", stats(tn.reg).Dials, 1)
 	equal(t, "weight", tn.reg.Info().Sockets, 2)
@@ -272,13 +273,13 @@ func TestMongos(t *testing.T) {
 	defer cancel()
 	held := share(t, src)
 	_, err = held.Database().Collection("c").UpdateOne(ctx, row, increment)
-	must(t, err)
+	must.OK(t, err)
 	equal(t, "the row", valueOf(t, rows), 1)
 
 	warm(t, src, 2)
 	router.Kill()
-	must(t, router.Start(t.Context()))
+	must.OK(t, router.Start(t.Context()))
 	for _, borrow := range borrowers {
-		must(t, request(t.Context(), borrow, src))
+		must.OK(t, request(t.Context(), borrow, src))
 	}
 }

@@ -20,8 +20,10 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -101,14 +103,14 @@ func TestDriversOwnRuleForSRVHostsIsApplied(t *testing.T) {
 	}
 	field.Set(reflect.ValueOf(func(host string) (bool, error) { return false, errors.New("not " + host) }))
 	mongo.SetResolver(t, &fakeDNS{port: 1})
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	src := newSource(t, mongo.Config{URI: "mongodb+srv://cluster.db.example", Driver: driver, Pool: pool.Options{Registry: reg}})
 	wantError(t, request(t.Context(), exclusive, src), "not a.db.example")
 	equal(t, "the server's last error", reg.Info().Servers[0].LastError, "")
 }
 
 func TestIncomparableSettingsGetAPoolOfTheirOwn(t *testing.T) {
-	opts := pool.Options{Registry: newRegistry(t, pool.Config{})}
+	opts := pool.Options{Registry: testreg.New(t, pool.Config{})}
 	for name, cfg := range map[string]mongo.Config{
 		"nothing":     {},
 		"Credentials": {Credentials: credentials},
@@ -151,7 +153,7 @@ func TestNoSecretShows(t *testing.T) {
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%d", "%x", "%t"} {
 			fmt.Fprintf(&out, verb, v)
 		}
-		must(t, json.NewEncoder(&out).Encode(v))
+		must.OK(t, json.NewEncoder(&out).Encode(v))
 		slog.New(slog.NewTextHandler(&out, nil)).Info("", "v", v)
 		slog.New(slog.NewJSONHandler(&out, nil)).Info("", "v", v)
 		if text := out.String(); strings.Contains(text, password) || strings.Contains(text, fmt.Sprintf("%x", password)) {
@@ -168,7 +170,7 @@ func TestCredentialsMayLeaveTheUserToTheConfig(t *testing.T) {
 	for uri, user := range map[string]string{tn.name + "@" + address: "", tn.name + ":<password>@" + address: "", address: tn.name} {
 		tn.URI, tn.User = uri, user
 		src := tn.source(t)
-		must(t, request(t.Context(), exclusive, src))
+		must.OK(t, request(t.Context(), exclusive, src))
 		equal(t, "user in the key", src.Key().User, tn.name)
 	}
 	for _, tn.URI = range []string{address, "<username>:<password>@" + address} {
@@ -192,7 +194,7 @@ func TestMissingCertificateFileNeverMeansPlaintext(t *testing.T) {
 	ca := cert.NewCA(t)
 	tn.URI += "&tlsCAFile=" + ca.File
 	src := tn.source(t)
-	must(t, os.Remove(ca.File))
+	must.OK(t, os.Remove(ca.File))
 	wantError(t, request(t.Context(), exclusive, src), "TLS CA file")
 }
 
@@ -216,7 +218,7 @@ func TestSRVIsLookedUpAtEachDialAndNoOtherTime(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
 	_, port, _ := net.SplitHostPort(tn.srv.Addr)
 	n, err := strconv.ParseUint(port, 10, 16)
-	must(t, err)
+	must.OK(t, err)
 	dns := &fakeDNS{port: uint16(n), txt: "authSource=" + tn.name}
 	mongo.SetResolver(t, dns)
 	tn.URI = "mongodb+srv://" + tn.name + ":" + password + "@Cluster.db.example/shop?tls=false"

@@ -17,8 +17,10 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -27,14 +29,14 @@ func TestThousandConnectsUseTwoSockets(t *testing.T) {
 	ctx, src := t.Context(), tn.source(t)
 	counters := func() (accepted, pings int64) {
 		status, err := run(ctx, tn.srv.Admin.Database("admin"), "serverStatus", 1)
-		must(t, err)
+		must.OK(t, err)
 		return status.Lookup("connections", "totalCreated").AsInt64(), status.Lookup("metrics", "commands", "ping", "total").AsInt64()
 	}
 	acceptedBefore, pingsBefore := counters()
 	for range 1000 {
 		conn, err := src.Connect(ctx)
-		must(t, err)
-		must(t, conn.Close())
+		must.OK(t, err)
+		must.OK(t, conn.Close())
 	}
 	accepted, pings := counters()
 	equal(t, "sockets accepted", accepted-acceptedBefore, 2)
@@ -47,7 +49,7 @@ func TestConnectByStringReusesAcrossSpellings(t *testing.T) {
 	ids := map[int64]bool{}
 	for _, uri := range []string{tn.URI, `"` + tn.URI + "\"\n", strings.TrimPrefix(tn.URI, "mongodb://") + "&authSource=" + tn.name} {
 		conn, err := mongo.Connect(t.Context(), uri)
-		must(t, err)
+		must.OK(t, err)
 		ids[socketID(t, conn)] = true
 		equal(t, "database", conn.Database().Name(), tn.name)
 		conn.Close()
@@ -111,7 +113,7 @@ func TestWrongPasswordIsRefusedBesideAWarmPoolAndBacksOffAlone(t *testing.T) {
 }
 
 func TestFourAddressesGiveThreeKeysWithoutDialing(t *testing.T) {
-	reg := newRegistry(t, pool.Config{})
+	reg := testreg.New(t, pool.Config{})
 	keys := map[any]bool{}
 	for _, address := range []string{"example.net", "example.net:27017", "localhost:27017", "/tmp/mongodb-27017.sock"} {
 		keys[newSource(t, mongo.Config{URI: "mongodb://" + address, Pool: pool.Options{Registry: reg}}).Key().Digest()] = true
@@ -123,12 +125,12 @@ func TestFourAddressesGiveThreeKeysWithoutDialing(t *testing.T) {
 func TestConfigOverridesTheURIButNotAuthSource(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
 	user, odd := "a:b@c/"+tn.name, " p@ss:/?#%+&= "
-	must(t, tn.srv.CreateUser(t.Context(), user, odd, tn.name))
+	must.OK(t, tn.srv.CreateUser(t.Context(), user, odd, tn.name))
 	tn.URI = "mongodb://<username>:<db_password>@" + tn.srv.Addr + "/" + tn.name
 	tn.User, tn.Password, tn.Database = user, odd, "other"
 	conn := connect(t, tn.source(t))
 	who, err := whoAmI(t.Context(), conn)
-	must(t, err)
+	must.OK(t, err)
 	equal(t, "user", who, user+"@"+tn.name)
 	equal(t, "database", conn.Database().Name(), "other")
 
@@ -156,7 +158,7 @@ func TestDriverSettingsAreUsedAndLeftUnchanged(t *testing.T) {
 	before := *tn.Driver
 	src := tn.source(t)
 	for range 2 {
-		must(t, request(t.Context(), exclusive, src))
+		must.OK(t, request(t.Context(), exclusive, src))
 	}
 	for _, name := range []string{"started update", "succeeded update", "failed serverStatus", "heartbeat"} {
 		if _, ok := seen.Load(name); !ok {
@@ -172,7 +174,7 @@ func TestDriverSettingsAreUsedAndLeftUnchanged(t *testing.T) {
 
 func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 	srv := standalone.Get(t)
-	reg := newRegistry(t, pool.Config{MaxConnsPerServer: 40})
+	reg := testreg.New(t, pool.Config{MaxConnsPerServer: 40})
 	var counter probe.Sockets
 	var tenants []*tenant
 	var sources []*mongo.Source
@@ -182,7 +184,7 @@ func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 		tenants, sources = append(tenants, tn), append(sources, tn.source(t))
 	}
 	base, _, err := srv.Connections(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	// Under load some slot is always dialing or closing, so only this is sure to fill the budget.
 	for _, src := range sources[:20] {
 		warm(t, src, 1)
@@ -205,7 +207,7 @@ func TestFiftyTenantsStayWithinFortySockets(t *testing.T) {
 			return nil
 		})
 	}
-	must(t, callers.Wait())
+	must.OK(t, callers.Wait())
 	equal(t, "most sockets at once", counter.Peak(), 40)
 	// The server notices a close a moment late, so its count is exact only at rest.
 	server.Eventually(t, "the server counts what the registry does", func() bool {
@@ -228,11 +230,11 @@ func TestInfoMatchesTheServerAndShutdownLeavesNothing(t *testing.T) {
 	equal(t, "the server's sockets", tn.sockets(t), 10)
 	equal(t, "default budget", tn.reg.Info().Servers[0].Limit, 500)
 
-	must(t, a.Discard())
+	must.OK(t, a.Discard())
 	tn.waitForSockets(t, 8)
 	b.Close()
-	must(t, request(t.Context(), shared, src))
-	must(t, tn.reg.Shutdown(t.Context()))
+	must.OK(t, request(t.Context(), shared, src))
+	must.OK(t, tn.reg.Shutdown(t.Context()))
 	tn.waitForSockets(t, 0)
 }
 
@@ -246,8 +248,8 @@ func TestShutdownClosesClientsUnderTheirBorrowers(t *testing.T) {
 	server.Eventually(t, "Share is refused while the held client drains", func() bool {
 		return errors.Is(request(t.Context(), shared, src), pool.ErrShutdown)
 	})
-	must(t, write(t.Context(), conn.Database()))
-	must(t, write(t.Context(), held.Database()))
+	must.OK(t, write(t.Context(), conn.Database()))
+	must.OK(t, write(t.Context(), held.Database()))
 	cancel()
 	wantError(t, <-done, "still in use")
 	tn.waitForSockets(t, 0)
@@ -264,16 +266,16 @@ func TestUseAfterCloseCannotDisturbTheNextBorrower(t *testing.T) {
 			tn := newTenant(t, standalone.Get(t))
 			ctx, src := t.Context(), tn.source(t)
 			stale, err := borrow(ctx, src)
-			must(t, err)
+			must.OK(t, err)
 			id := socketID(t, stale)
-			must(t, stale.Close())
+			must.OK(t, stale.Close())
 			next, err := borrow(ctx, src)
-			must(t, err)
-			defer func() { must(t, next.Close()) }()
+			must.OK(t, err)
+			defer func() { must.OK(t, next.Close()) }()
 
-			must(t, stale.Close())
+			must.OK(t, stale.Close())
 			if conn, ok := stale.(*mongo.Conn); ok {
-				must(t, conn.Discard())
+				must.OK(t, conn.Discard())
 			}
 			for _, err := range []error{write(ctx, stale.Database()), stale.Client().Ping(ctx, nil), stale.Client().Disconnect(ctx)} {
 				if !errors.Is(err, official.ErrClientDisconnected) {
@@ -291,21 +293,21 @@ func TestEndOfATaskReturnsWhatItHolds(t *testing.T) {
 	src := tn.source(t)
 	var first, second borrow.Ledger
 	conn, err := src.Connect(borrow.With(t.Context(), &first))
-	must(t, err)
+	must.OK(t, err)
 	began, err := src.Share(borrow.With(t.Context(), &first))
-	must(t, err)
+	must.OK(t, err)
 	joined, err := src.Share(borrow.With(t.Context(), &second))
-	must(t, err)
+	must.OK(t, err)
 
 	first.Close()
 	for _, h := range []handle{conn, began} {
 		if err := write(t.Context(), h.Database()); !errors.Is(err, official.ErrClientDisconnected) {
 			t.Errorf("got %v, want ErrClientDisconnected", err)
 		}
-		must(t, h.Close())
+		must.OK(t, h.Close())
 	}
 	equal(t, "in use while another task shares", inUse(tn.reg), 1)
-	must(t, write(t.Context(), joined.Database()))
+	must.OK(t, write(t.Context(), joined.Database()))
 	second.Close()
 	equal(t, "in use", inUse(tn.reg), 0)
 	equal(t, "closed", stats(tn.reg).Closes["dirty"], 0)
@@ -318,7 +320,7 @@ func TestResetRetiresIdleNowAndHeldOnReturn(t *testing.T) {
 	conn := connect(t, src)
 	tn.source(t).Reset()
 	tn.waitForSockets(t, 2)
-	must(t, write(t.Context(), conn.Database()))
+	must.OK(t, write(t.Context(), conn.Database()))
 	conn.Close()
 	tn.waitForSockets(t, 0)
 }
@@ -337,11 +339,11 @@ func TestPingTimeoutNeverStillPings(t *testing.T) {
 func TestBudgetAboveTheServersOwnLimitWarnsWhereItCanBeRead(t *testing.T) {
 	srv := server.Start(t, server.MongoConfig{Flags: []string{"--maxConns=20"}})
 	for role, warnings := range map[string]int{"clusterMonitor": 1, "read": 0} {
-		must(t, srv.CreateUser(t.Context(), role, password, "admin", role))
+		must.OK(t, srv.CreateUser(t.Context(), role, password, "admin", role))
 		var log probe.Log
-		reg := newRegistry(t, pool.Config{Logger: log.Logger()})
+		reg := testreg.New(t, pool.Config{Logger: log.Logger()})
 		warm(t, newSource(t, mongo.Config{URI: srv.URI(role, password, ""), Pool: pool.Options{Registry: reg}}), 2)
-		must(t, reg.Shutdown(t.Context()))
+		must.OK(t, reg.Shutdown(t.Context()))
 		equal(t, role+": warnings in "+log.String(), strings.Count(log.String(), "server_limit=20"), warnings)
 	}
 
@@ -364,6 +366,6 @@ func TestBudgetAboveTheServersOwnLimitWarnsWhereItCanBeRead(t *testing.T) {
 				return err
 			})
 		}
-		must(t, callers.Wait())
+		must.OK(t, callers.Wait())
 	})
 }

@@ -10,6 +10,7 @@ import (
 	official "go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -20,11 +21,11 @@ func TestOperatorsKillEndsABlockedWriteAndATransaction(t *testing.T) {
 			tn := newTenant(t, setOfOne.Get(t).Members[0])
 			rows, src := tn.fill(t), tn.source(t)
 			h, err := borrow(t.Context(), src)
-			must(t, err)
+			must.OK(t, err)
 			defer func() { _ = h.Close() }()
 			own := h.Database().Collection("other")
 			_, err = own.InsertOne(t.Context(), row)
-			must(t, err)
+			must.OK(t, err)
 			lockRow(t, own)
 			lock, failure := lockRow(t, rows), make(chan error)
 			go func() { failure <- blockedUpdate(t.Context(), h.Database().Collection("c")) }()
@@ -32,7 +33,7 @@ func TestOperatorsKillEndsABlockedWriteAndATransaction(t *testing.T) {
 			server.Eventually(t, "the write waits for the lock", func() bool { return blocked() > 0 })
 
 			leases, err := tn.reg.Kill(pool.Match{User: tn.name})
-			must(t, err)
+			must.OK(t, err)
 			equal(t, "leases", leases, 1)
 			for _, err := range []error{<-failure, write(t.Context(), own.Database())} {
 				if err == nil || official.IsTimeout(err) {
@@ -45,7 +46,7 @@ func TestOperatorsKillEndsABlockedWriteAndATransaction(t *testing.T) {
 			equal(t, "the row, which only the lock's holder incremented", valueOf(t, rows), 1)
 			equal(t, "transactions", tn.leftovers(t), 0)
 			equal(t, "the kill shows in the counters", stats(tn.reg).ExtraDials > 0, true)
-			must(t, request(t.Context(), borrow, src))
+			must.OK(t, request(t.Context(), borrow, src))
 		})
 	}
 }
@@ -56,10 +57,10 @@ func TestActionOnOneDatabaseSparesOtherHoldersOfItsClient(t *testing.T) {
 	culprit, match := derive(t, own, mongo.Tenant{Database: "culprit"}), pool.Match{Database: "culprit"}
 	share(t, culprit)
 	bystander := share(t, own)
-	must(t, tn.reg.Block(match))
+	must.OK(t, tn.reg.Block(match))
 	_, err := tn.reg.Kill(match)
-	must(t, err)
-	must(t, write(t.Context(), bystander.Database()))
+	must.OK(t, err)
+	must.OK(t, write(t.Context(), bystander.Database()))
 	share(t, own)
 	for name, borrow := range borrowers {
 		if err := request(t.Context(), borrow, culprit); !errors.Is(err, pool.ErrBlocked) {
@@ -75,11 +76,11 @@ func TestPauseDrainsABusySharedClientAndFailsNoRequest(t *testing.T) {
 	first := share(t, src)
 	stop := repeat(t, 8, func() error { return request(t.Context(), shared, src) })
 	server.Eventually(t, "the client has spares", func() bool { return tn.reg.Info().Sockets > 3 })
-	must(t, first.Close())
+	must.OK(t, first.Close())
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	must(t, tn.reg.Pause(ctx, tn.srv.Addr))
+	must.OK(t, tn.reg.Pause(ctx, tn.srv.Addr))
 	tn.waitForSockets(t, 0)
-	must(t, tn.reg.Resume(tn.srv.Addr))
+	must.OK(t, tn.reg.Resume(tn.srv.Addr))
 	stop()
 }

@@ -13,6 +13,7 @@ import (
 	official "go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -31,7 +32,7 @@ func TestSixteenDeadIdleSocketsFailNoRequest(t *testing.T) {
 		"idle Share": func(t *testing.T, tn *tenant, src *mongo.Source) borrower {
 			h := share(t, src)
 			tn.openSockets(t, h, 16)
-			must(t, h.Close())
+			must.OK(t, h.Close())
 			return shared
 		},
 		"held Share": func(t *testing.T, tn *tenant, src *mongo.Source) borrower {
@@ -59,7 +60,7 @@ func TestSixteenDeadIdleSocketsFailNoRequest(t *testing.T) {
 						ctx, cancel := context.WithTimeout(t.Context(), deadline)
 						err := request(ctx, borrow, src)
 						cancel()
-						must(t, err)
+						must.OK(t, err)
 					}
 				})
 			}
@@ -71,7 +72,7 @@ func TestCheckoutWorksAfterARestart(t *testing.T) {
 	tn := newTenant(t, server.Start(t, server.MongoConfig{}))
 	src := tn.source(t)
 	warm(t, src, 4)
-	must(t, request(t.Context(), shared, src))
+	must.OK(t, request(t.Context(), shared, src))
 	tn.Pool.PersistID = "held"
 	heldSrc := tn.source(t)
 	held := share(t, heldSrc)
@@ -89,11 +90,11 @@ func TestCheckoutWorksAfterARestart(t *testing.T) {
 		wantError(t, request(t.Context(), exclusive, src), "refused")
 		return tn.reg.Info().Servers[0].LastError != ""
 	})
-	must(t, tn.srv.Start(t.Context()))
+	must.OK(t, tn.srv.Start(t.Context()))
 
-	must(t, write(t.Context(), held.Database()))
+	must.OK(t, write(t.Context(), held.Database()))
 	for _, borrow := range borrowers {
-		must(t, request(t.Context(), borrow, src))
+		must.OK(t, request(t.Context(), borrow, src))
 	}
 }
 
@@ -159,7 +160,7 @@ func TestSilentServerCostsOnlyItsOwnCallersTheDialTimeout(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { failure <- request(ctx, exclusive, stuck) }()
 	server.Eventually(t, "the dial hangs", func() bool { return proxy.Stats().Accepted == 1 })
-	must(t, request(t.Context(), exclusive, other.source(t)))
+	must.OK(t, request(t.Context(), exclusive, other.source(t)))
 	cancel()
 	wantError(t, <-failure, "canceled")
 
@@ -192,7 +193,7 @@ func TestDeadNetworkNeverKeepsACallerOrASlot(t *testing.T) {
 			time.AfterFunc(50*time.Millisecond, cancel)
 			wantError(t, call(ctx, conn, session), "canceled")
 			conn.Close()
-			must(t, idle.Discard())
+			must.OK(t, idle.Discard())
 			server.Eventually(t, "the slots are free", func() bool { return tn.reg.Info().Sockets == 0 })
 		})
 	}

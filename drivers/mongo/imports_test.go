@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 func TestOneFileAloneImportsTheDriversUnstablePackages(t *testing.T) {
@@ -14,9 +16,7 @@ func TestOneFileAloneImportsTheDriversUnstablePackages(t *testing.T) {
 	var got []string
 	for _, file := range append(own, inner...) {
 		text, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		if !strings.HasSuffix(file, "_test.go") && strings.Contains(string(text), "mongo-driver/v2/x/") {
 			got = append(got, file)
 		}

@@ -11,8 +11,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -26,7 +28,7 @@ func (tn *tenant) fill(t *testing.T) *official.Collection {
 	t.Helper()
 	rows := tn.srv.Admin.Database(tn.name).Collection("c")
 	_, err := rows.InsertMany(t.Context(), []bson.M{{"_id": 0, "n": 0}, {"_id": 1}, {"_id": 2}})
-	must(t, err)
+	must.OK(t, err)
 	return rows
 }
 
@@ -34,17 +36,17 @@ func (tn *tenant) fill(t *testing.T) *official.Collection {
 func lockRow(t *testing.T, rows *official.Collection) *official.Session {
 	t.Helper()
 	session, err := rows.Database().Client().StartSession()
-	must(t, err)
-	must(t, session.StartTransaction())
+	must.OK(t, err)
+	must.OK(t, session.StartTransaction())
 	_, err = rows.UpdateOne(official.NewSessionContext(t.Context(), session), row, increment)
-	must(t, err)
+	must.OK(t, err)
 	return session
 }
 
 func valueOf(t *testing.T, rows *official.Collection) int64 {
 	t.Helper()
 	doc, err := rows.FindOne(t.Context(), row).Raw()
-	must(t, err)
+	must.OK(t, err)
 	return doc.Lookup("n").AsInt64()
 }
 
@@ -63,7 +65,7 @@ func TestNothingIsInherited(t *testing.T) {
 	cancel()
 	watch := func(t *testing.T, rows *official.Collection) *official.ChangeStream {
 		stream, err := rows.Watch(t.Context(), official.Pipeline{}, options.ChangeStream().SetMaxAwaitTime(time.Hour))
-		must(t, err)
+		must.OK(t, err)
 		return stream
 	}
 	cases := map[string]func(*testing.T, *official.Collection){
@@ -79,17 +81,17 @@ func TestNothingIsInherited(t *testing.T) {
 			_, err := run(t.Context(), setOfOne.Get(t).Members[0].Admin.Database("admin"), "configureFailPoint", "failCommand",
 				bson.E{Key: "mode", Value: bson.M{"times": 1}},
 				bson.E{Key: "data", Value: bson.M{"failCommands": bson.A{"commitTransaction"}, "errorCode": 8, "appName": rows.Database().Name()}})
-			must(t, err)
+			must.OK(t, err)
 			wantError(t, session.CommitTransaction(t.Context()), "failpoint")
 			session.EndSession(t.Context())
 		},
 		"transaction, then Disconnect": func(t *testing.T, rows *official.Collection) {
 			lockRow(t, rows)
-			must(t, rows.Database().Client().Disconnect(t.Context()))
+			must.OK(t, rows.Database().Client().Disconnect(t.Context()))
 		},
 		"cursor": func(t *testing.T, rows *official.Collection) {
 			_, err := rows.Find(t.Context(), bson.M{}, options.Find().SetBatchSize(1))
-			must(t, err)
+			must.OK(t, err)
 		},
 		"change stream": func(t *testing.T, rows *official.Collection) { watch(t, rows) },
 		"change stream that is waiting": func(t *testing.T, rows *official.Collection) {
@@ -107,35 +109,35 @@ func TestNothingIsInherited(t *testing.T) {
 				// A bystander of the same account must keep its cursor.
 				bystander := connect(t, src)
 				cursor, err := bystander.Database().Collection("c").Find(t.Context(), bson.M{}, options.Find().SetBatchSize(1))
-				must(t, err)
+				must.OK(t, err)
 
 				h, err := borrow(t.Context(), src)
-				must(t, err)
+				must.OK(t, err)
 				client := h.Client()
 				leave(t, h.Database().Collection("c"))
 				equal(t, "leftovers before Close", tn.leftovers(t), 2)
-				must(t, h.Close())
+				must.OK(t, h.Close())
 				server.Eventually(t, "the slot is free", func() bool { return tn.reg.Info().Sockets == 2 })
 				equal(t, "closed as dirty", stats(tn.reg).Closes["dirty"], 1)
 				// Well before the server's own timeout for transactions, which is a minute.
 				ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 				defer cancel()
-				must(t, server.Poll(ctx, func(context.Context) error {
+				must.OK(t, server.Poll(ctx, func(context.Context) error {
 					if tn.leftovers(t) != 1 {
 						return errors.New("the server still has what the borrower left")
 					}
 					return nil
 				}))
 				equal(t, "the row", valueOf(t, rows), 0)
-				must(t, cursor.All(t.Context(), new([]bson.M)))
+				must.OK(t, cursor.All(t.Context(), new([]bson.M)))
 
 				next, err := borrow(t.Context(), src)
-				must(t, err)
+				must.OK(t, err)
 				if next.Client() == client {
 					t.Error("the next borrower got the same client")
 				}
 				_, err = next.Database().Collection("c").UpdateOne(ctx, row, increment)
-				must(t, errors.Join(err, next.Close()))
+				must.OK(t, errors.Join(err, next.Close()))
 			})
 		}
 	}
@@ -144,14 +146,14 @@ func TestNothingIsInherited(t *testing.T) {
 func TestFailedKillIsLogged(t *testing.T) {
 	tn := newTenant(t, setOfOne.Get(t).Members[0])
 	var log probe.Log
-	tn.Pool.Registry = newRegistry(t, pool.Config{Logger: log.Logger()})
+	tn.Pool.Registry = testreg.New(t, pool.Config{Logger: log.Logger()})
 	tn.fill(t)
 	proxy := tn.throughProxy(t)
 	conn := connect(t, tn.source(t))
 	lockRow(t, conn.Database().Collection("c"))
 	proxy.Refuse()
 	conn.Close()
-	must(t, tn.Pool.Registry.Shutdown(t.Context())) // It waits for the close and the log.
+	must.OK(t, tn.Pool.Registry.Shutdown(t.Context())) // It waits for the close and the log.
 	wantError(t, errors.New(log.String()), "could not be killed")
 }
 
@@ -168,9 +170,9 @@ func TestClientThatCannotServeIsNotReused(t *testing.T) {
 			tn.Pool.PingAfter = time.Hour
 			src := tn.source(t)
 			conn := connect(t, src)
-			must(t, spoil(t.Context(), conn))
+			must.OK(t, spoil(t.Context(), conn))
 			conn.Close()
-			must(t, request(t.Context(), exclusive, src))
+			must.OK(t, request(t.Context(), exclusive, src))
 			tn.waitForSockets(t, 2)
 		})
 	}
@@ -182,11 +184,11 @@ func TestDroppedUserCostsEachConnectionOneRequest(t *testing.T) {
 	warm(t, src, 1)
 	share(t, src) // On a busy key, somebody always holds it.
 	_, err := run(t.Context(), tn.srv.Admin.Database(tn.name), "dropUser", tn.name)
-	must(t, err)
-	must(t, tn.srv.CreateUser(t.Context(), tn.name, password, tn.name))
+	must.OK(t, err)
+	must.OK(t, tn.srv.CreateUser(t.Context(), tn.name, password, tn.name))
 	for _, borrow := range borrowers {
 		wantError(t, request(t.Context(), borrow, src), "requires authentication")
-		must(t, request(t.Context(), borrow, src))
+		must.OK(t, request(t.Context(), borrow, src))
 	}
 }
 
@@ -200,15 +202,15 @@ func TestFinishedWorkCostsNoDial(t *testing.T) {
 		conn := connect(t, src)
 		rows := conn.Database().Collection("c")
 		committed := lockRow(t, rows)
-		must(t, committed.CommitTransaction(ctx))
+		must.OK(t, committed.CommitTransaction(ctx))
 		committed.EndSession(ctx)
 		lockRow(t, rows).EndSession(ctx)
 		cursor, err := rows.Find(ctx, bson.M{}, options.Find().SetBatchSize(1))
-		must(t, err)
-		must(t, cursor.Close(ctx))
+		must.OK(t, err)
+		must.OK(t, cursor.Close(ctx))
 		stream, err := rows.Watch(ctx, official.Pipeline{})
-		must(t, err)
-		must(t, stream.Close(ctx))
+		must.OK(t, err)
+		must.OK(t, stream.Close(ctx))
 		_, err = rows.InsertOne(ctx, row)
 		wantError(t, err, "duplicate key")
 		_, err = run(ctx, conn.Client().Database("admin"), "serverStatus", 1)
@@ -255,9 +257,9 @@ func TestCancelledUpdatesAreKilledAndNeverCommit(t *testing.T) {
 			return nil
 		})
 	}
-	must(t, callers.Wait())
+	must.OK(t, callers.Wait())
 	server.Eventually(t, "no update is left", func() bool { return blocked(bson.M{}) == 0 })
-	must(t, lock.CommitTransaction(t.Context()))
+	must.OK(t, lock.CommitTransaction(t.Context()))
 	lock.EndSession(t.Context())
 	equal(t, "the row, which only the lock's holder incremented", valueOf(t, rows), 1)
 }

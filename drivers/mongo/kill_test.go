@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -45,14 +46,14 @@ func TestTimedOutReadsCostNoMoreSocketsThanWithThePlainDriver(t *testing.T) {
 				return err
 			})
 		}
-		must(t, readers.Wait())
+		must.OK(t, readers.Wait())
 		return proxy.Stats().Accepted - before
 	}
 
 	plain, err := official.Connect(options.Client().ApplyURI(tn.URI))
-	must(t, err)
+	must.OK(t, err)
 	t.Logf("plain driver: %d sockets", socketsFor(func() error { return timeOut(plain.Database(tn.name)) }))
-	must(t, plain.Disconnect(t.Context()))
+	must.OK(t, plain.Disconnect(t.Context()))
 	for name, borrow := range borrowers {
 		src := tn.source(t)
 		sockets := socketsFor(func() error {
@@ -99,7 +100,7 @@ func blockedUpdate(ctx context.Context, rows *official.Collection) error {
 
 func commit(t *testing.T, lock *official.Session) {
 	t.Helper()
-	must(t, lock.CommitTransaction(t.Context()))
+	must.OK(t, lock.CommitTransaction(t.Context()))
 	lock.EndSession(t.Context())
 }
 
@@ -121,7 +122,7 @@ func TestAbandonedWritesOfAHeldClientAreKilledInBatches(t *testing.T) {
 			}})
 			rows, held := tn.fill(t), share(t, tn.source(t))
 			cursor, err := held.Database().Collection("c").Find(t.Context(), bson.M{}, options.Find().SetBatchSize(1))
-			must(t, err)
+			must.OK(t, err)
 			lock := lockRow(t, rows)
 			tn.cancelBlockedWrites(t, 16, func(ctx context.Context, _ int) error { return write(ctx, held.Database().Collection("c")) })
 			commit(t, lock)
@@ -130,7 +131,7 @@ func TestAbandonedWritesOfAHeldClientAreKilledInBatches(t *testing.T) {
 			if kills.Load() > 8 {
 				t.Errorf("16 writes took %d kills", kills.Load())
 			}
-			must(t, cursor.All(t.Context(), new([]bson.M))) // Another holder's work is left alone.
+			must.OK(t, cursor.All(t.Context(), new([]bson.M))) // Another holder's work is left alone.
 			equal(t, "dials", stats(tn.reg).Dials, 1)
 		})
 	}
@@ -141,12 +142,12 @@ func TestKillsOfManyAccountsLogInAFewAtATime(t *testing.T) {
 	tn := newTenant(t, setOfOne.Get(t).Members[0])
 	var counter probe.Sockets
 	tn.Dial = counter.Dial
-	must(t, tn.reg.SetMaxConnsPerServer(2*accounts))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(2*accounts))
 	rows, parent := tn.fill(t), tn.source(t)
 	var conns []*mongo.Conn
 	for range accounts {
 		user := newName()
-		must(t, tn.srv.CreateUser(t.Context(), user, password, tn.name))
+		must.OK(t, tn.srv.CreateUser(t.Context(), user, password, tn.name))
 		conns = append(conns, connect(t, derive(t, parent, mongo.Tenant{User: user, Password: password})))
 	}
 	lock := lockRow(t, rows)
@@ -165,7 +166,7 @@ func TestWriteInACallersSessionIsKilledOnlyAtTheReturn(t *testing.T) {
 	tn := newTenant(t, setOfOne.Get(t).Members[0])
 	rows, conn := tn.fill(t), connect(t, tn.source(t))
 	session, err := conn.Client().StartSession()
-	must(t, err)
+	must.OK(t, err)
 	lock := lockRow(t, rows)
 	tn.cancelBlockedWrites(t, 1, func(ctx context.Context, _ int) error {
 		defer conn.Close()
@@ -201,7 +202,7 @@ func TestKillIsRepeatedUntilTheServerHasRoom(t *testing.T) {
 	conn.Close()
 	server.Eventually(t, "a login is refused", func() bool { return proxy.Stats().Accepted > before })
 	proxy.Heal()
-	must(t, tn.Pool.Registry.Shutdown(t.Context()))
+	must.OK(t, tn.Pool.Registry.Shutdown(t.Context()))
 	if strings.Contains(log.String(), "could not be killed") {
 		t.Error(log.String())
 	}
@@ -217,11 +218,11 @@ func TestReadsThatAreCutOffTellThePoolOfOverload(t *testing.T) {
 		tn.slowDown(t, time.Second, "find")
 		for range 6 {
 			holder := connect(t, src)
-			must(t, write(t.Context(), holder.Database())) // It has a socket ready.
+			must.OK(t, write(t.Context(), holder.Database())) // It has a socket ready.
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(100*time.Millisecond, func() { holder.Close() })
 			conn, err := src.Connect(ctx)
-			must(t, err)
+			must.OK(t, err)
 			time.AfterFunc(20*time.Millisecond, cancel)
 			if cutOff {
 				_, err = conn.Database().Collection("c").Find(ctx, bson.M{})

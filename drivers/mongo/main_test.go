@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"testing"
@@ -15,9 +14,11 @@ import (
 	official "go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -47,32 +48,15 @@ func newName() string { return "t" + strings.ToLower(rand.Text()[:10]) }
 func newTenant(t testing.TB, srv *server.Mongo) *tenant {
 	t.Helper()
 	name := newName()
-	must(t, srv.CreateUser(t.Context(), name, password, name))
-	reg := newRegistry(t, pool.Config{})
+	must.OK(t, srv.CreateUser(t.Context(), name, password, name))
+	reg := testreg.New(t, pool.Config{})
 	// On a loaded machine a healthy ping can take longer than the default allows.
 	opts := pool.Options{Registry: reg, PingTimeout: time.Minute, DialTimeout: time.Minute, WaitTimeout: 2 * time.Minute}
 	return &tenant{srv, name, reg, mongo.Config{URI: srv.URI(name, password, name) + "?appName=" + name, Pool: opts}}
 }
 
-func newRegistry(t testing.TB, cfg pool.Config) *pool.Registry {
-	t.Helper()
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
-	reg, err := pool.NewRegistry(cfg)
-	must(t, err)
-	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-		defer cancel()
-		if err := reg.Shutdown(ctx); err != nil && !t.Failed() {
-			t.Error(err)
-		}
-	})
-	return reg
-}
-
 func newRegistryWithLog(t testing.TB, log *probe.Log) *pool.Registry {
-	return newRegistry(t, pool.Config{Logger: log.Logger()})
+	return testreg.New(t, pool.Config{Logger: log.Logger()})
 }
 
 // throughProxy sends the tenant's sockets through a new fault proxy.
@@ -87,7 +71,7 @@ func (tn *tenant) source(t testing.TB) *mongo.Source { return newSource(t, tn.Co
 func newSource(t testing.TB, cfg mongo.Config) *mongo.Source {
 	t.Helper()
 	src, err := mongo.New(cfg)
-	must(t, err)
+	must.OK(t, err)
 	return src
 }
 
@@ -113,9 +97,9 @@ func listOps(t testing.TB, srv *server.Mongo, match bson.M) []bson.Raw {
 		bson.M{"$currentOp": bson.M{"allUsers": true, "idleConnections": true, "idleSessions": true, "idleCursors": true}},
 		bson.M{"$match": match},
 	})
-	must(t, err)
+	must.OK(t, err)
 	var ops []bson.Raw
-	must(t, cursor.All(t.Context(), &ops))
+	must.OK(t, cursor.All(t.Context(), &ops))
 	return ops
 }
 
@@ -129,7 +113,7 @@ func stats(reg *pool.Registry) (s pool.Stats) {
 func connect(t testing.TB, src *mongo.Source) *mongo.Conn {
 	t.Helper()
 	conn, err := src.Connect(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -137,7 +121,7 @@ func connect(t testing.TB, src *mongo.Source) *mongo.Conn {
 func share(t testing.TB, src *mongo.Source) *mongo.Shared {
 	t.Helper()
 	shared, err := src.Share(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { _ = shared.Close() })
 	return shared
 }
@@ -186,7 +170,7 @@ func run(ctx context.Context, db *official.Database, name string, value any, mor
 func socketID(t testing.TB, h handle) int64 {
 	t.Helper()
 	reply, err := run(t.Context(), h.Client().Database("admin"), "hello", 1)
-	must(t, err)
+	must.OK(t, err)
 	return reply.Lookup("connectionId").AsInt64()
 }
 
@@ -196,13 +180,6 @@ func whoAmI(ctx context.Context, h handle) (string, error) {
 	user, _ := reply.Lookup("authInfo", "authenticatedUsers", "0", "user").StringValueOK()
 	db, _ := reply.Lookup("authInfo", "authenticatedUsers", "0", "db").StringValueOK()
 	return user + "@" + db, err
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {

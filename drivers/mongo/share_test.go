@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -30,10 +31,10 @@ func (tn *tenant) openSockets(t *testing.T, h handle, n int) {
 func (tn *tenant) occupySockets(t *testing.T, h handle, n int) (release func()) {
 	t.Helper()
 	name := newName()
-	must(t, tn.srv.Admin.Database(tn.name).CreateCollection(t.Context(), name, options.CreateCollection().SetCapped(true).SetSizeInBytes(4096)))
+	must.OK(t, tn.srv.Admin.Database(tn.name).CreateCollection(t.Context(), name, options.CreateCollection().SetCapped(true).SetSizeInBytes(4096)))
 	capped := tn.srv.Admin.Database(tn.name).Collection(name)
 	_, err := capped.InsertOne(t.Context(), bson.M{})
-	must(t, err)
+	must.OK(t, err)
 	var readers errgroup.Group
 	for range n {
 		readers.Go(func() error {
@@ -53,7 +54,7 @@ func (tn *tenant) occupySockets(t *testing.T, h handle, n int) (release func()) 
 	return func() {
 		t.Helper()
 		_, err := capped.InsertOne(t.Context(), bson.M{})
-		must(t, errors.Join(err, readers.Wait()))
+		must.OK(t, errors.Join(err, readers.Wait()))
 	}
 }
 
@@ -79,7 +80,7 @@ func TestEqualSourcesShareOneClientWithinItsWeight(t *testing.T) {
 			return nil
 		})
 	}
-	must(t, callers.Wait())
+	must.OK(t, callers.Wait())
 	distinct := 0
 	for range clients.Range {
 		distinct++
@@ -104,7 +105,7 @@ func TestEachSharePingsUnlessPingAfter(t *testing.T) {
 		src := tn.source(t)
 		pings := func() int64 {
 			status, err := run(t.Context(), tn.srv.Admin.Database("admin"), "serverStatus", 1)
-			must(t, err)
+			must.OK(t, err)
 			return status.Lookup("metrics", "commands", "ping", "total").AsInt64()
 		}
 		share(t, src)
@@ -118,29 +119,29 @@ func TestEachSharePingsUnlessPingAfter(t *testing.T) {
 
 func TestSharedClientIsReclaimedOnlyOnceNobodyHoldsIt(t *testing.T) {
 	tn, other := newTenant(t, standalone.Get(t)), newTenant(t, standalone.Get(t))
-	must(t, tn.reg.SetMaxConnsPerServer(2))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(2))
 	_, err := tn.source(t).Share(t.Context())
 	if !errors.Is(err, pool.ErrTooHeavy) {
 		t.Fatalf("3 sockets in a budget of 2: got %v, want ErrTooHeavy", err)
 	}
-	must(t, tn.reg.SetMaxConnsPerServer(3))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(3))
 	other.Pool = tn.Pool
 	a, b := share(t, tn.source(t)), share(t, tn.source(t))
 	src, served := other.source(t), make(chan error)
 	go func() { served <- request(t.Context(), exclusive, src) }()
 	server.Eventually(t, "the other key waits", func() bool { return tn.reg.Info().Waiting == 1 })
-	must(t, a.Close())
-	must(t, write(t.Context(), b.Database()))
+	must.OK(t, a.Close())
+	must.OK(t, write(t.Context(), b.Database()))
 	equal(t, "waiting", tn.reg.Info().Waiting, 1)
-	must(t, b.Close())
-	must(t, <-served)
+	must.OK(t, b.Close())
+	must.OK(t, <-served)
 	tn.waitForSockets(t, 0)
 }
 
 func TestCallerWhoGivesUpOnShareTakesNobodyAlong(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
 	tn.Pool.MaxOpen = 1
-	must(t, tn.reg.SetMaxConnsPerServer(3))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(3))
 	src := tn.source(t)
 	conn := connect(t, src)
 
@@ -159,7 +160,7 @@ func TestCallerWhoGivesUpOnShareTakesNobodyAlong(t *testing.T) {
 		t.Errorf("got %v, want the cancellation", err)
 	}
 	conn.Close()
-	must(t, <-second)
+	must.OK(t, <-second)
 }
 
 func TestResetLeavesHoldersTheirClient(t *testing.T) {
@@ -170,18 +171,18 @@ func TestResetLeavesHoldersTheirClient(t *testing.T) {
 	if next.Client() == old.Client() {
 		t.Fatal("Share returned the retired client")
 	}
-	must(t, write(t.Context(), old.Database()))
-	must(t, old.Close())
+	must.OK(t, write(t.Context(), old.Database()))
+	must.OK(t, old.Close())
 	tn.waitForSockets(t, 3)
 	equal(t, "the client after the old one has gone", share(t, tn.source(t)).Client(), next.Client())
 }
 
 func TestShareReplacesAClientThatAHolderDisconnected(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
-	must(t, tn.reg.SetMaxConnsPerServer(3))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(3))
 	src := tn.source(t)
-	must(t, share(t, src).Client().Disconnect(t.Context()))
-	must(t, request(t.Context(), shared, src))
+	must.OK(t, share(t, src).Client().Disconnect(t.Context()))
+	must.OK(t, request(t.Context(), shared, src))
 }
 
 func TestShareReplacesAClientThatHasNoMembersLeft(t *testing.T) {
@@ -203,7 +204,7 @@ func TestShareReplacesAClientThatHasNoMembersLeft(t *testing.T) {
 	proxy.ResetExisting()
 	<-struckOut
 	proxy.SetTarget(member.Addr)
-	must(t, request(t.Context(), shared, src))
+	must.OK(t, request(t.Context(), shared, src))
 }
 
 func TestShareJoinsAClientWhoseSocketsAreAllBusy(t *testing.T) {
@@ -224,10 +225,10 @@ func TestPingStaysOutOfTheCallersTransaction(t *testing.T) {
 	ctx := official.NewSessionContext(t.Context(), session)
 	for _, borrow := range borrowers {
 		h, err := borrow(ctx, src)
-		must(t, err)
-		must(t, h.Close())
+		must.OK(t, err)
+		must.OK(t, h.Close())
 	}
-	must(t, session.CommitTransaction(ctx))
+	must.OK(t, session.CommitTransaction(ctx))
 	session.EndSession(ctx)
 	equal(t, "the row", valueOf(t, rows), 1)
 	equal(t, "dials", stats(tn.reg).Dials, 2)

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // halfCloser is a socket whose peer does not notice CloseWrite until the test says so.
@@ -29,9 +31,7 @@ func TestSocketKeepsItsRoomUntilTheServerCloses(t *testing.T) {
 				s := newSockets(dialFunc(func(context.Context, string, string) (net.Conn, error) { return halfCloser{ours}, nil }), func(int) error { return nil })
 				s.need(1)
 				conn, err := s.dial(t.Context(), "tcp", "")
-				if err != nil {
-					t.Fatal(err)
-				}
+				must.OK(t, err)
 				if c.reading {
 					go func() { _, _ = io.ReadAll(conn) }()
 					synctest.Wait()

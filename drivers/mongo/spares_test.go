@@ -17,8 +17,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -50,10 +52,10 @@ func (tn *tenant) slowDown(t *testing.T, delay time.Duration, commands ...string
 	admin := tn.srv.Admin.Database("admin")
 	_, err := run(t.Context(), admin, "configureFailPoint", "failCommand", bson.E{Key: "mode", Value: "alwaysOn"},
 		bson.E{Key: "data", Value: bson.M{"failCommands": commands, "blockConnection": true, "blockTimeMS": delay.Milliseconds(), "appName": tn.name}})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
 		_, err := run(context.Background(), admin, "configureFailPoint", "failCommand", bson.E{Key: "mode", Value: "off"})
-		must(t, err)
+		must.OK(t, err)
 	})
 }
 
@@ -77,7 +79,7 @@ func TestHeldClientGivesUpSocketsAndFailsNoOperation(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tn, other := newTenant(t, srv), newTenant(t, srv)
 			other.Pool = tn.Pool
-			must(t, tn.reg.SetMaxConnsPerServer(13))
+			must.OK(t, tn.reg.SetMaxConnsPerServer(13))
 			var counter probe.Sockets
 			var cleared, pings atomic.Int64
 			tn.Dial, other.Dial = counter.Dial, counter.Dial
@@ -98,7 +100,7 @@ func TestHeldClientGivesUpSocketsAndFailsNoOperation(t *testing.T) {
 			}
 			tn.waitForSockets(t, 3)
 			stop()
-			must(t, write(t.Context(), held.Database()))
+			must.OK(t, write(t.Context(), held.Database()))
 			equal(t, "most sockets at once", counter.Peak(), 13)
 			equal(t, "times that the driver dropped all its sockets", cleared.Load(), 0)
 			equal(t, "failures that the user's monitor saw", pings.Load(), 0)
@@ -108,7 +110,7 @@ func TestHeldClientGivesUpSocketsAndFailsNoOperation(t *testing.T) {
 
 func TestOperationsOutwaitTheConnectTimeoutAtAFullBudget(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
-	must(t, tn.reg.SetMaxConnsPerServer(3))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(3))
 	tn.URI += "&connectTimeoutMS=1000"
 	held := share(t, tn.source(t))
 	release := tn.occupySockets(t, held, 1)
@@ -118,11 +120,11 @@ func TestOperationsOutwaitTheConnectTimeoutAtAFullBudget(t *testing.T) {
 	}
 	time.Sleep(1200 * time.Millisecond)
 	release()
-	must(t, writers.Wait())
+	must.OK(t, writers.Wait())
 	equal(t, "the server's sockets", tn.sockets(t), 3)
 
 	// The driver's Disconnect waits for the dials that still have no room.
-	must(t, held.Client().Disconnect(t.Context()))
+	must.OK(t, held.Client().Disconnect(t.Context()))
 }
 
 func TestExclusiveClientRunsOneOperationAtATime(t *testing.T) {
@@ -132,7 +134,7 @@ func TestExclusiveClientRunsOneOperationAtATime(t *testing.T) {
 	for range 50 {
 		writers.Go(func() error { return write(t.Context(), conn.Database()) })
 	}
-	must(t, writers.Wait())
+	must.OK(t, writers.Wait())
 	equal(t, "the server's sockets", tn.sockets(t), 2)
 }
 
@@ -143,7 +145,7 @@ func TestTwentyBusyTenantsAllGetTheirSharedClient(t *testing.T) {
 	for name, budget := range map[string]int{"by default": 0, "with no room for spares": 60, "taking turns": 30} {
 		t.Run(name, func(t *testing.T) {
 			tn := *account
-			tn.Pool.Registry = newRegistry(t, pool.Config{MaxConnsPerServer: budget})
+			tn.Pool.Registry = testreg.New(t, pool.Config{MaxConnsPerServer: budget})
 			tn.Pool.WaitTimeout = 0
 			var served [20]atomic.Int64
 			for i := range served {
@@ -169,7 +171,7 @@ func TestTwentyBusyTenantsAllGetTheirSharedClient(t *testing.T) {
 
 func TestShareThatCannotFitStopsNoConnect(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
-	must(t, tn.reg.SetMaxConnsPerServer(5))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(5))
 	share(t, tn.source(t))
 	tn.Pool.PersistID = "stuck"
 	stuck, failure := tn.source(t), make(chan error, 1)
@@ -179,7 +181,7 @@ func TestShareThatCannotFitStopsNoConnect(t *testing.T) {
 	server.Eventually(t, "the Share waits", func() bool { return tn.reg.Info().Waiting == 1 })
 	for _, tn.Pool.PersistID = range []string{"a", "b", "c"} {
 		tn.Pool.WaitTimeout = 20 * time.Second
-		must(t, request(t.Context(), exclusive, tn.source(t)))
+		must.OK(t, request(t.Context(), exclusive, tn.source(t)))
 	}
 	cancel()
 	wantError(t, <-failure, "canceled")
@@ -187,7 +189,7 @@ func TestShareThatCannotFitStopsNoConnect(t *testing.T) {
 
 func TestEveryCallerWhoGivesUpOnAShareIsCounted(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
-	must(t, tn.reg.Pause(t.Context(), tn.srv.Addr))
+	must.OK(t, tn.reg.Pause(t.Context(), tn.srv.Addr))
 	src := tn.source(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
@@ -208,7 +210,7 @@ func TestHeldClientOutlastsAServerThatTurnsSlow(t *testing.T) {
 	before := tn.socketIDs(t)
 	tn.slowDown(t, 400*time.Millisecond, "ping", "update")
 	for range 2 {
-		must(t, request(t.Context(), shared, src))
+		must.OK(t, request(t.Context(), shared, src))
 	}
 	equal(t, "sockets that are left", currentOps(t, tn.srv, bson.M{"connectionId": bson.M{"$in": before}}), len(before))
 }
@@ -235,36 +237,36 @@ func testLoadBalanced(t *testing.T, tn *tenant, address string) {
 		docs[i] = bson.M{"_id": i}
 	}
 	_, err := tn.srv.Admin.Database(tn.name).Collection("c").InsertMany(t.Context(), docs)
-	must(t, err)
+	must.OK(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	// One cursor and an operation need no more than the client's weight. Each further one takes a spare.
 	for cursors, budget := range map[int]int{1: 2, 3: 4} {
-		tn.Pool.Registry = newRegistry(t, pool.Config{MaxConnsPerServer: budget})
+		tn.Pool.Registry = testreg.New(t, pool.Config{MaxConnsPerServer: budget})
 		conn := connect(t, tn.source(t))
 		rows := conn.Database().Collection("c")
 		var open []interface{ Close(context.Context) error }
 		for range cursors - 1 {
 			outer, err := rows.Find(ctx, bson.M{})
-			must(t, err)
+			must.OK(t, err)
 			open = append(open, outer)
 		}
 		cursor, err := rows.Find(ctx, bson.M{})
-		must(t, err)
+		must.OK(t, err)
 		found := 0
 		for ; cursor.Next(ctx); found++ {
-			must(t, rows.FindOne(ctx, bson.M{"_id": cursor.Current.Lookup("_id")}).Err())
+			must.OK(t, rows.FindOne(ctx, bson.M{"_id": cursor.Current.Lookup("_id")}).Err())
 		}
-		must(t, errors.Join(cursor.Err(), cursor.Close(ctx)))
+		must.OK(t, errors.Join(cursor.Err(), cursor.Close(ctx)))
 		equal(t, "documents", found, 200)
 		equal(t, "sockets", tn.Pool.Registry.Info().Sockets, budget)
 		for _, outer := range open {
-			must(t, outer.Close(ctx))
+			must.OK(t, outer.Close(ctx))
 		}
 		lockRow(t, rows)
 		conn.Close()
 		_, err = tn.srv.Admin.Database(tn.name).Collection("c").UpdateOne(ctx, row, increment)
-		must(t, err)
+		must.OK(t, err)
 	}
 }
 
@@ -272,7 +274,7 @@ func testLoadBalanced(t *testing.T, tn *tenant, address string) {
 func testSpareOnASecondary(t *testing.T, set *server.ReplicaSet) {
 	tn, other := newSetTenant(t, set), newSetTenant(t, set)
 	other.Pool = tn.Pool
-	must(t, tn.reg.SetMaxConnsPerServer(9+6))
+	must.OK(t, tn.reg.SetMaxConnsPerServer(9+6))
 	tn.URI += "&readPreference=secondary"
 	held := share(t, tn.source(t))
 	stop := repeat(t, 16, func() error {

@@ -16,14 +16,16 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
 func derive(t testing.TB, parent *mongo.Source, tenant mongo.Tenant) *mongo.Source {
 	t.Helper()
 	src, err := parent.Tenant(tenant)
-	must(t, err)
+	must.OK(t, err)
 	return src
 }
 
@@ -32,7 +34,7 @@ func TestDatabasesOfOneAccountTakeOverEachOthersClients(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tn := newTenant(t, standalone.Get(t))
 			user := newName()
-			must(t, tn.srv.CreateUser(t.Context(), user, password, "admin", "readWriteAnyDatabase"))
+			must.OK(t, tn.srv.CreateUser(t.Context(), user, password, "admin", "readWriteAnyDatabase"))
 			tn.URI = tn.srv.URI("", "", "")
 			tn.Credentials = func(context.Context) (string, string, error) { return user, password, nil }
 			parent := tn.source(t)
@@ -53,7 +55,7 @@ func TestDatabasesOfOneAccountTakeOverEachOthersClients(t *testing.T) {
 					return err
 				})
 			}
-			must(t, callers.Wait())
+			must.OK(t, callers.Wait())
 			if dials := stats(tn.reg).Dials; dials > 24 {
 				t.Errorf("8 callers took %d dials", dials)
 			}
@@ -63,7 +65,7 @@ func TestDatabasesOfOneAccountTakeOverEachOthersClients(t *testing.T) {
 
 func TestOnlyTheDatabaseMayDifferForAClientToMove(t *testing.T) {
 	tn, other := newTenant(t, standalone.Get(t)), newTenant(t, standalone.Get(t))
-	must(t, tn.srv.CreateUser(t.Context(), tn.name, password, other.name))
+	must.OK(t, tn.srv.CreateUser(t.Context(), tn.name, password, other.name))
 	for name, c := range map[string]struct {
 		change func(*mongo.Config)
 		moves  bool
@@ -79,7 +81,7 @@ func TestOnlyTheDatabaseMayDifferForAClientToMove(t *testing.T) {
 			c.Credentials = func(context.Context) (string, string, error) { return "", password, nil }
 		}, false},
 	} {
-		tn.Pool.Registry = newRegistry(t, pool.Config{})
+		tn.Pool.Registry = testreg.New(t, pool.Config{})
 		changed := tn.Config
 		c.change(&changed)
 		a, b := tn.source(t), newSource(t, changed)
@@ -107,7 +109,7 @@ func TestHoldersOfOneClientKeepTheirOwnDatabases(t *testing.T) {
 }
 
 func TestTenantIsTheSourceThatNewWouldMake(t *testing.T) {
-	opts := pool.Options{Registry: newRegistry(t, pool.Config{})}
+	opts := pool.Options{Registry: testreg.New(t, pool.Config{})}
 	same := func(a, b *mongo.Source) bool { return a.Key().Digest() == b.Key().Digest() }
 	parent := newSource(t, mongo.Config{URI: offline, Pool: opts})
 	for _, tenant := range []mongo.Tenant{{Database: "b"}, {User: "ab", Password: "c"}, {User: "a", Password: "bc"}, {Password: "p@/"}, {User: "u"}} {
@@ -134,9 +136,9 @@ func TestTenantsPasswordReplacesTheParentsCallback(t *testing.T) {
 	tn.Credentials = func(context.Context) (string, string, error) { return tn.name, password, nil }
 	parent, user := tn.source(t), newName()
 	warm(t, parent, 1)
-	must(t, tn.srv.CreateUser(t.Context(), user, "their own", tn.name))
+	must.OK(t, tn.srv.CreateUser(t.Context(), user, "their own", tn.name))
 	who, err := whoAmI(t.Context(), connect(t, derive(t, parent, mongo.Tenant{User: user, Password: "their own"})))
-	must(t, err)
+	must.OK(t, err)
 	equal(t, "user", who, user+"@"+tn.name)
 	wantError(t, request(t.Context(), exclusive, derive(t, parent, mongo.Tenant{Password: "wrong"})), "auth error")
 }
@@ -144,7 +146,7 @@ func TestTenantsPasswordReplacesTheParentsCallback(t *testing.T) {
 func TestATenantCannotNameAnAccountThatTheLoginIgnores(t *testing.T) {
 	ca := cert.NewCA(t)
 	srv := server.Start(t, server.MongoConfig{TLS: ca.Server(t, "127.0.0.1")})
-	must(t, srv.CreateUser(t.Context(), "CN=parent", "", "$external"))
+	must.OK(t, srv.CreateUser(t.Context(), "CN=parent", "", "$external"))
 	withCertificate := srv.URI("", "", "") + "?tlsCertificateKeyFile=" + url.QueryEscape(ca.Client(t, "parent").BothFile) + "&tlsCAFile=" + url.QueryEscape(ca.File)
 	token := func(context.Context, *options.OIDCArgs) (*options.OIDCCredential, error) {
 		return &options.OIDCCredential{AccessToken: "the parent's"}, nil
@@ -154,7 +156,7 @@ func TestATenantCannotNameAnAccountThatTheLoginIgnores(t *testing.T) {
 		"X.509 in Driver":  {URI: withCertificate, Driver: options.Client().SetAuth(options.Credential{AuthMechanism: "MONGODB-X509"})},
 		"OIDC":             {URI: withCertificate, Driver: options.Client().SetAuth(options.Credential{AuthMechanism: "MONGODB-OIDC", OIDCMachineCallback: token})},
 	} {
-		cfg.Pool.Registry = newRegistry(t, pool.Config{})
+		cfg.Pool.Registry = testreg.New(t, pool.Config{})
 		parent := newSource(t, cfg)
 		derive(t, parent, mongo.Tenant{Database: "acme"})
 		for _, tenant := range []mongo.Tenant{{User: "CN=acme"}, {User: "CN=acme", Password: "wrong"}} {
@@ -165,7 +167,7 @@ func TestATenantCannotNameAnAccountThatTheLoginIgnores(t *testing.T) {
 			who := "whomever the token names"
 			if name != "OIDC" {
 				who, err = whoAmI(t.Context(), connect(t, src))
-				must(t, err)
+				must.OK(t, err)
 			}
 			t.Errorf("%s: %v logs in as %s", name, tenant, who)
 		}
@@ -177,26 +179,26 @@ func TestCheckLoginNoticesWhatConnectCannot(t *testing.T) {
 	src := tn.source(t)
 	warm(t, src, 1)
 	for range 2 {
-		must(t, src.CheckLogin(t.Context()))
+		must.OK(t, src.CheckLogin(t.Context()))
 	}
 	equal(t, "dials", stats(tn.reg).Dials, 3)
 	tn.waitForSockets(t, 2)
 	_, err := run(t.Context(), tn.srv.Admin.Database(tn.name), "updateUser", tn.name, bson.E{Key: "pwd", Value: "changed"})
-	must(t, err)
+	must.OK(t, err)
 	wantError(t, src.CheckLogin(t.Context()), "auth error")
-	must(t, request(t.Context(), exclusive, src))
+	must.OK(t, request(t.Context(), exclusive, src))
 }
 
 func TestBundleOfAuthoritiesCostsASourceNothing(t *testing.T) {
 	var bundle []byte
 	for range 100 {
 		pem, err := os.ReadFile(cert.NewCA(t).File)
-		must(t, err)
+		must.OK(t, err)
 		bundle = append(bundle, pem...)
 	}
 	file := filepath.Join(t.TempDir(), "bundle.pem")
-	must(t, os.WriteFile(file, bundle, 0o600))
-	opts := pool.Options{Registry: newRegistry(t, pool.Config{})}
+	must.OK(t, os.WriteFile(file, bundle, 0o600))
+	opts := pool.Options{Registry: testreg.New(t, pool.Config{})}
 	var sources []*mongo.Source
 	add := func() {
 		sources = append(sources, newSource(t, mongo.Config{URI: offline + "?tlsCAFile=" + url.QueryEscape(file), User: newName(), Pool: opts}))

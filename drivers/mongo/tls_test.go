@@ -14,6 +14,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -23,7 +24,7 @@ func TestTLS(t *testing.T) {
 	withCA := "&tlsCAFile=" + url.QueryEscape(ca.File)
 	encrypted := func(t *testing.T) (sockets int64) {
 		status, err := run(t.Context(), srv.Admin.Database("admin"), "serverStatus", 1)
-		must(t, err)
+		must.OK(t, err)
 		for _, version := range []string{"1.2", "1.3"} {
 			sockets += status.Lookup("transportSecurity", version).AsInt64()
 		}
@@ -50,7 +51,7 @@ func TestTLS(t *testing.T) {
 		}{{"", nil, 0}, {"&tlsInsecure=true", nil, 2}, {withCA, nil, 2}, {"", ca.ClientConfig(), 2}} {
 			tn.URI, tn.TLS = plain+c.options, c.config
 			before := encrypted(t)
-			must(t, request(t.Context(), exclusive, tn.source(t)))
+			must.OK(t, request(t.Context(), exclusive, tn.source(t)))
 			equal(t, "encrypted sockets with "+c.options, encrypted(t)-before, c.sockets)
 		}
 		tn.URI, tn.TLS = plain+"&tls=True", nil
@@ -74,7 +75,7 @@ func TestTLS(t *testing.T) {
 		}
 		for _, options := range []string{withCA + "&tlsAllowInvalidHostnames=true", strangers + "&tlsAllowInvalidCertificates=true"} {
 			tn.URI = base + options
-			must(t, request(t.Context(), exclusive, tn.source(t)))
+			must.OK(t, request(t.Context(), exclusive, tn.source(t)))
 		}
 	})
 
@@ -90,7 +91,7 @@ func TestTLS(t *testing.T) {
 			return &good.Certificates[0], nil
 		}
 		src := tn.source(t)
-		must(t, connect(t, src).Discard()) // Settings that have worked once are the likeliest to put the blame elsewhere.
+		must.OK(t, connect(t, src).Discard()) // Settings that have worked once are the likeliest to put the blame elsewhere.
 		expired.Store(true)
 		tn.TLS = good
 		server.Eventually(t, "three dials have failed", func() bool {
@@ -98,7 +99,7 @@ func TestTLS(t *testing.T) {
 				t.Fatal("the server took a stranger's certificate")
 			}
 			equal(t, "the server's last error", tn.reg.Info().Servers[0].LastError, "")
-			must(t, request(t.Context(), exclusive, tn.source(t)))
+			must.OK(t, request(t.Context(), exclusive, tn.source(t)))
 			return stats(tn.reg).DialErrors >= 3
 		})
 	})
@@ -129,17 +130,17 @@ func TestTLS(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "client.pem")
 		install := func(cert *cert.Cert) {
 			pem, err := os.ReadFile(cert.BothFile)
-			must(t, errors.Join(err, os.WriteFile(file, pem, 0o600)))
+			must.OK(t, errors.Join(err, os.WriteFile(file, pem, 0o600)))
 		}
 		tn := newTenant(t, srv)
 		tn.URI = srv.URI("", "", "") + "?authMechanism=MONGODB-X509&tlsCertificateKeyFile=" + url.QueryEscape(file) + withCA
 		install(ca.Client(t, "first"))
 		src := tn.source(t)
 		for _, name := range []string{"first", "renewed"} {
-			must(t, srv.CreateUser(t.Context(), "CN="+name, "", "$external"))
+			must.OK(t, srv.CreateUser(t.Context(), "CN="+name, "", "$external"))
 			install(ca.Client(t, name))
 			who, err := whoAmI(t.Context(), connect(t, src))
-			must(t, err)
+			must.OK(t, err)
 			equal(t, "user", who, "CN="+name+"@$external")
 		}
 		equal(t, "pools", len(tn.reg.Info().Pools), 1)
@@ -151,7 +152,7 @@ func TestTLS(t *testing.T) {
 		tn.URI += "&tlsCertificateKeyFile=" + url.QueryEscape(cert.BothFile) + withCA
 		held := share(t, tn.source(t))
 		pem, err := os.ReadFile(ca.Client(t, tn.name).BothFile)
-		must(t, errors.Join(err, os.WriteFile(cert.BothFile, pem, 0o600)))
+		must.OK(t, errors.Join(err, os.WriteFile(cert.BothFile, pem, 0o600)))
 		tn.openSockets(t, held, 3)
 		server.Eventually(t, "the server logs the new subject", func() bool { return strings.Contains(srv.Log(), "CN="+tn.name) })
 	})

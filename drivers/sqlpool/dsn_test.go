@@ -6,13 +6,14 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	"github.com/pconn/pconn/drivers/sqlpool"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -41,7 +42,7 @@ func TestKeyIsNamedFromTheStringAndCoversAllOfIt(t *testing.T) {
 		"app/s3cret@db.example":                                      "fake",
 		"":                                                           "fake",
 	} {
-		key := must(sqlpool.New(sqlpool.Config{DriverName: "fake", DSN: dsn})).Key()
+		key := must.Get(sqlpool.New(sqlpool.Config{DriverName: "fake", DSN: dsn}))(t).Key()
 		if got := key.String(); !strings.HasPrefix(got, want) || strings.Contains(got, "s3cret") {
 			t.Errorf("%q is named %q, want %q", dsn, got, want)
 		}
@@ -91,19 +92,14 @@ func TestDialErrorsAreClassified(t *testing.T) {
 		{&net.OpError{Op: "dial", Err: errors.New("refused")}, "blames the server"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			reg := must(pool.NewRegistry(pool.Config{Logger: slog.New(slog.DiscardHandler)}))
-			defer func() {
-				if err := reg.Shutdown(background); err != nil {
-					t.Error(err)
-				}
-			}()
+			reg := testreg.New(t, pool.Config{})
 			open := func(id string, connector driver.Connector) *sql.DB {
-				return must(sqlpool.New(sqlpool.Config{Key: key, Connector: connector, Classify: full, Pool: pool.Options{Registry: reg, PersistID: id}})).OpenDB()
+				return must.Get(sqlpool.New(sqlpool.Config{Key: key, Connector: connector, Classify: full, Pool: pool.Options{Registry: reg, PersistID: id}}))(t).OpenDB()
 			}
 			if c.want == "queues" {
 				holder := open("holder", new(fakeDB))
 				defer holder.Close()
-				defer must(holder.Begin()).Rollback()
+				defer must.Get(holder.Begin())(t).Rollback()
 			}
 			got := "fails"
 			for i := range 3 {

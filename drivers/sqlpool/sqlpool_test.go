@@ -17,6 +17,8 @@ import (
 
 	"github.com/pconn/pconn/drivers/sqlpool"
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -41,14 +43,11 @@ func run(t *testing.T, fake *fakeDB, hook func(context.Context, driver.Conn) err
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, fake: fake}
-		r.reg = must(pool.NewRegistry(pool.Config{Logger: slog.New(slog.DiscardHandler)}))
-		r.src = must(sqlpool.New(sqlpool.Config{Key: key, Connector: fake, ResetSession: hook, Pool: pool.Options{Registry: r.reg, MaxOpen: 1}}))
+		r.reg = testreg.New(t, pool.Config{})
+		r.src = must.Get(sqlpool.New(sqlpool.Config{Key: key, Connector: fake, ResetSession: hook, Pool: pool.Options{Registry: r.reg, MaxOpen: 1}}))(t)
 		r.db = r.src.OpenDB()
 		defer r.db.Close()
 		f(r)
-		if err := r.reg.Shutdown(background); err != nil {
-			t.Error(err)
-		}
 	})
 }
 
@@ -60,21 +59,14 @@ func (r *rig) expect(events string) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func errOf[T any](_ T, err error) error { return err }
 
 func TestDriverWithNoOptionalInterface(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
-		must(r.db.Exec("a?", 1))
-		tx := must(r.db.Begin())
-		rows := must(tx.Query("b"))
-		if c := must(rows.ColumnTypes())[0]; c.ScanType().Name() != "" || c.DatabaseTypeName() != "" || rows.NextResultSet() {
+		must.Get(r.db.Exec("a?", 1))(r)
+		tx := must.Get(r.db.Begin())(r)
+		rows := must.Get(tx.Query("b"))(r)
+		if c := must.Get(rows.ColumnTypes())(r)[0]; c.ScanType().Name() != "" || c.DatabaseTypeName() != "" || rows.NextResultSet() {
 			r.Error("the rows claim what the driver does not have")
 		}
 		if err := errors.Join(tx.Commit(), r.db.Ping()); err != nil {
@@ -131,8 +123,8 @@ func TestFailuresThatLeaveAConnectionInDoubtCloseIt(t *testing.T) {
 		"valid":    {errFake, exec},
 		"exec a[]": {driver.ErrBadConn, exec},
 		"free a":   {errFake, exec},
-		"commit":   {errFake, func(db *sql.DB) { _ = must(db.Begin()).Commit() }},
-		"rollback": {errFake, func(db *sql.DB) { must(db.Begin()).Rollback() }},
+		"commit":   {errFake, func(db *sql.DB) { _ = must.Get(db.Begin())(t).Commit() }},
+		"rollback": {errFake, func(db *sql.DB) { must.Get(db.Begin())(t).Rollback() }},
 		"begin":    {errFake, func(db *sql.DB) { _, _ = db.BeginTx(background, &sql.TxOptions{Isolation: sql.LevelSerializable}) }},
 	} {
 		for _, fails := range []bool{false, true} {
@@ -145,7 +137,7 @@ func TestFailuresThatLeaveAConnectionInDoubtCloseIt(t *testing.T) {
 					r.fake.fail = map[string]error{event: c.err}
 				}
 				c.do(r.db)
-				must(r.db.Exec("b"))
+				must.Get(r.db.Exec("b"))(r)
 				if replaced := r.fake.dials > 1; replaced != fails {
 					r.Errorf("%s failing: %v, replaced: %v", event, fails, replaced)
 				}
@@ -157,15 +149,15 @@ func TestFailuresThatLeaveAConnectionInDoubtCloseIt(t *testing.T) {
 func TestResetSessionRunsBetweenLeasesAndBreaksNoStatement(t *testing.T) {
 	hook := func(_ context.Context, c driver.Conn) error { return c.(*oldConn).record("reset") }
 	run(t, new(fakeDB), hook, func(r *rig) {
-		stmt := must(r.db.Prepare("a"))
+		stmt := must.Get(r.db.Prepare("a"))(r)
 		r.expect("prepare a, free a, reset")
-		must(stmt.Exec())
+		must.Get(stmt.Exec())(r)
 		r.expect("prepare a, exec a[], free a, reset")
 		r.fake.fail = map[string]error{"reset": errFake}
-		must(stmt.Exec())
+		must.Get(stmt.Exec())(r)
 		r.expect("prepare a, exec a[], free a, reset, close")
 
-		lax := must(sqlpool.New(sqlpool.Config{Key: key, Connector: r.fake, Pool: pool.Options{Registry: r.reg, MaxOpen: 1}}))
+		lax := must.Get(sqlpool.New(sqlpool.Config{Key: key, Connector: r.fake, Pool: pool.Options{Registry: r.reg, MaxOpen: 1}}))(r)
 		if lax.Key().Digest() == r.src.Key().Digest() {
 			r.Error("a source without the hook shares the pool")
 		}
@@ -174,22 +166,22 @@ func TestResetSessionRunsBetweenLeasesAndBreaksNoStatement(t *testing.T) {
 
 func TestStatementsStayPreparedUntilClosedOrFailed(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
-		stmt := must(r.db.Prepare("a"))
-		must(stmt.Exec())
+		stmt := must.Get(r.db.Prepare("a"))(r)
+		must.Get(stmt.Exec())(r)
 		r.expect("prepare a, exec a[]")
 		r.fake.fail = map[string]error{"exec a[]": errFake}
 		if err := errOf(stmt.Exec()); !errors.Is(err, errFake) {
 			r.Errorf("got %v", err)
 		}
-		must(stmt.Exec())
+		must.Get(stmt.Exec())(r)
 		r.expect("exec a[], free a, prepare a, exec a[]")
 		stmt.Close()
 		r.expect("") // It runs under database/sql's lock.
 
-		conn := must(r.db.Conn(background))
+		conn := must.Get(r.db.Conn(background))(r)
 		defer conn.Close()
-		must(conn.ExecContext(background, "b"))
-		must(conn.ExecContext(background, "c"))
+		must.Get(conn.ExecContext(background, "b"))(r)
+		must.Get(conn.ExecContext(background, "c"))(r)
 		r.expect("free a, prepare b, exec b[], free b, prepare c, exec c[]")
 	})
 }
@@ -197,7 +189,7 @@ func TestStatementsStayPreparedUntilClosedOrFailed(t *testing.T) {
 func TestRowInHandSurvivesTheEndOfItsLease(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
 		var ledger borrow.Ledger
-		rows := must(r.db.QueryContext(borrow.With(background, &ledger), "a"))
+		rows := must.Get(r.db.QueryContext(borrow.With(background, &ledger), "a"))(r)
 		rows.Next()
 		ledger.Close()
 		r.expect("prepare a, query a, close")
@@ -213,7 +205,7 @@ func TestRowInHandSurvivesTheEndOfItsLease(t *testing.T) {
 
 func TestScopeThatEndsDuringTheWaitLosesNoSlot(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
-		holder := must(r.db.Begin())
+		holder := must.Get(r.db.Begin())(r)
 		var ledger borrow.Ledger
 		var err error
 		go func() { err = errOf(r.db.ExecContext(borrow.With(background, &ledger), "a")) }()
@@ -230,7 +222,7 @@ func TestScopeThatEndsDuringTheWaitLosesNoSlot(t *testing.T) {
 func TestRawReachesTheDriversConnection(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
 		use := func(c driver.Conn) error { return c.(*oldConn).record("raw") }
-		conn := must(r.db.Conn(background))
+		conn := must.Get(r.db.Conn(background))(r)
 		defer conn.Close()
 		if err := sqlpool.Raw(background, conn, use); err != nil {
 			r.Error(err)
@@ -239,7 +231,7 @@ func TestRawReachesTheDriversConnection(t *testing.T) {
 
 		plain := sql.OpenDB(r.fake)
 		defer plain.Close()
-		if sqlpool.Raw(background, must(plain.Conn(background)), use) == nil {
+		if sqlpool.Raw(background, must.Get(plain.Conn(background))(r), use) == nil {
 			r.Error("a foreign sql.Conn was accepted")
 		}
 	})
@@ -252,9 +244,9 @@ func (panicker) Value() (driver.Value, error) { panic(errFake) }
 func TestPanicLosesNoSlot(t *testing.T) {
 	for name, f := range map[string]func(*rig){
 		"query":     func(r *rig) { _, _ = r.db.Query("a?", panicker{}) },
-		"statement": func(r *rig) { _, _ = must(r.db.Prepare("a?")).Exec(panicker{}) },
+		"statement": func(r *rig) { _, _ = must.Get(r.db.Prepare("a?"))(r).Exec(panicker{}) },
 		"resume": func(r *rig) {
-			must(r.db.Exec("a"))
+			must.Get(r.db.Exec("a"))(r)
 			r.fake.fail = map[string]error{"resume": errPanic}
 			_, _ = r.db.Exec("a")
 		},
@@ -278,15 +270,13 @@ func TestPanicLosesNoSlot(t *testing.T) {
 func TestIdleDBKeepsNoClosedConnectionInMemory(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
 		var seen weak.Pointer[oldConn]
-		conn := must(r.db.Conn(background))
+		conn := must.Get(r.db.Conn(background))(r)
 		err := sqlpool.Raw(background, conn, func(c driver.Conn) error {
 			seen = weak.Make(c.(*oldConn))
 			return nil
 		})
 		r.src.Reset()
-		if err := errors.Join(err, conn.Close()); err != nil {
-			r.Fatal(err)
-		}
+		must.OK(r, errors.Join(err, conn.Close()))
 		r.expect("close")
 		time.Sleep(time.Minute) // A stopped timer holds its function until it is due.
 		if runtime.GC(); seen.Value() != nil {
@@ -297,7 +287,7 @@ func TestIdleDBKeepsNoClosedConnectionInMemory(t *testing.T) {
 
 func TestResetClosesIdleConnections(t *testing.T) {
 	run(t, new(fakeDB), nil, func(r *rig) {
-		must(r.db.Begin()).Rollback()
+		must.Get(r.db.Begin())(r).Rollback()
 		r.db.Close()
 		r.expect("begin, rollback")
 		r.src.Reset()
@@ -324,7 +314,7 @@ func TestConnectorsPasswordNeverShows(t *testing.T) {
 			for _, verb := range strings.Fields("%v %+v %#v %s %d") {
 				fmt.Fprintf(&out, verb, v)
 			}
-			out.Write(must(json.Marshal(v)))
+			out.Write(must.Get(json.Marshal(v))(r))
 			slog.New(slog.NewTextHandler(&out, nil)).Info("", "v", v)
 			if strings.Contains(out.String(), r.fake.password) {
 				r.Errorf("a %T shows it: %s", v, out.String())

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -14,9 +15,7 @@ func TestComposeFile(t *testing.T) {
 	cmd := exec.Command(server.Program(t, "docker-compose"), "--profile=make", "--profile=failover", "config", "--format=json")
 	cmd.Dir, cmd.Stderr = "../..", t.Output()
 	text, err := cmd.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	var project struct {
 		Services map[string]struct {
 			Healthcheck struct{ Test []string }
@@ -26,9 +25,7 @@ func TestComposeFile(t *testing.T) {
 			}
 		}
 	}
-	if err := json.Unmarshal(text, &project); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, json.Unmarshal(text, &project))
 	for name, stays := range map[string]bool{"mysql": true, "mongo": true, "example": true, "prometheus": true, "grafana": true, "demo": false, "test": false, "mysql-c": true, "failover": false} {
 		if service, ok := project.Services[name]; !ok || stays && service.Healthcheck.Test == nil {
 			t.Errorf("%s is missing, or has no health check", name)
@@ -55,9 +52,7 @@ func TestComposePrometheusConfig(t *testing.T) {
 		if err == nil {
 			err = os.WriteFile(filepath.Join(dir, filepath.Base(path)), text, 0o600)
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 	}
 	if out, err := exec.Command(promtool, "check", "config", filepath.Join(dir, "prometheus.yml")).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/pconn/pconn/examples/internal/shop"
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
@@ -23,9 +24,7 @@ import (
 
 func testDashboard(t *testing.T, s *stack) {
 	text, err := os.ReadFile("../../metrics/dashboard.json")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	var dashboard struct {
 		Templating struct {
 			List []struct{ Name, Type, Query string }
@@ -41,17 +40,13 @@ func testDashboard(t *testing.T, s *stack) {
 
 	// A fleet's panels need a share, and etcd is not this module's to import.
 	share, err := s.shop.Registry.NewShare(s.mysql.Addr)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	defer share.Remove()
 	share.Set(shop.Budget / 2)
 	defer keepDialing(t, s)()
 	// Nor has the example any rule, or a list of hosts.
 	reg, nobody := s.shop.Registry, pool.Match{Server: s.mysql.Addr, User: "nobody", Database: "nothing"}
-	if err := errors.Join(reg.SetClass("idle", pool.Class{Max: 1}), reg.Cap(nobody, 1), reg.Block(nobody)); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, errors.Join(reg.SetClass("idle", pool.Class{Max: 1}), reg.Cap(nobody, 1), reg.Block(nobody)))
 	testreg.SetHosts(t, reg, "a list", driverapi.Host{Server: s.mysql.Addr, Role: "primary"})
 	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
 

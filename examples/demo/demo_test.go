@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/server"
 )
@@ -37,14 +38,10 @@ func TestExampleAsPrometheusSeesIt(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	if err := s.start(t.Context(), log.New(t.Output(), "", 0)); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, s.start(t.Context(), log.New(t.Output(), "", 0)))
 	t.Run("the demo on a running service", func(t *testing.T) {
 		var out probe.Log
-		if err := (demo{out: log.New(&out, "", 0), length: time.Second, service: s.service, prometheus: s.prometheus.Addr}).run(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, (demo{out: log.New(&out, "", 0), length: time.Second, service: s.service, prometheus: s.prometheus.Addr}).run(t.Context()))
 		for _, line := range []string{
 			"Status page +http://" + s.service + "/status", `[1-9]\d* requests, 0 failed.*`, " +mongodb +mysql",
 			`pconn_connections_in_use +\d+ +\d+`, `pconn_connections_in_pool +\d+ +\d+`, `pconn_moves_total +\d+ +\d+`, `dials saved( +-?\d+ \(.*?%\)){2}`,
@@ -70,9 +67,7 @@ func TestExampleAsPrometheusSeesIt(t *testing.T) {
 func watchServers(t *testing.T) (dir string, running func() int) {
 	needServers(t)
 	dir, err := os.MkdirTemp("", "") // t.TempDir is too long for a unix socket.
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	t.Setenv("TMPDIR", dir)
 	return dir, func() int {
@@ -125,9 +120,7 @@ func TestStayingSaturatesTheBudgetUntilInterrupted(t *testing.T) {
 func TestAFailedStartStopsTheOtherServers(t *testing.T) {
 	dir, running := watchServers(t)
 	script := "#!/bin/sh\nuntil [ -S \"$TMPDIR\"/pconn-mysql-*/mysql.sock ]; do sleep 0.1; done; sleep 1; echo out of order; exit 1\n"
-	if err := os.WriteFile(filepath.Join(dir, "prometheus"), []byte(script), 0o700); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, os.WriteFile(filepath.Join(dir, "prometheus"), []byte(script), 0o700))
 	t.Setenv("PATH", dir+string(os.PathListSeparator)+os.Getenv("PATH"))
 	err := demo{out: log.New(t.Output(), "", 0)}.run(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "out of order") || running() != 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/examples/internal/shop"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
 )
@@ -22,23 +23,15 @@ func testGaugesMatchConnectionLists(t *testing.T, s *stack) {
 	// The earlier load has left idle connections. These are in use beside them.
 	opts, user := pool.Options{Registry: s.shop.Registry}, shop.Tenant(1)
 	sqlSource, err := mysql.New(mysql.Config{DSN: s.config.MySQLDSN, User: user, Password: s.config.Password, Database: user, Pool: opts})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	mongoSource, err := mongo.New(mongo.Config{URI: s.config.MongoURI, User: shop.MongoUser, Password: s.config.Password, Database: user, Pool: opts})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	for range 3 {
 		sqlConn, err := sqlSource.Connect(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		defer sqlConn.Close()
 		mongoConn, err := mongoSource.Connect(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		defer mongoConn.Close()
 	}
 

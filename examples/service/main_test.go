@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -16,9 +17,7 @@ type exchange struct{ request, want string }
 
 func TestTenantsKeepTheirOwnDataAcrossARestart(t *testing.T) {
 	mysql, mongo := server.Start(t, server.MySQLConfig{}), server.Start(t, server.MongoConfig{})
-	if err := mongo.CreateUser(t.Context(), "setup", "secret", "admin", "root"); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, mongo.CreateUser(t.Context(), "setup", "secret", "admin", "root"))
 	for _, statement := range []string{"CREATE USER setup IDENTIFIED BY 'secret'", "GRANT ALL ON *.* TO setup WITH GRANT OPTION"} {
 		if _, err := mysql.Admin.ExecContext(t.Context(), statement); err != nil {
 			t.Fatal(err)
@@ -47,9 +46,7 @@ func TestTenantsKeepTheirOwnDataAcrossARestart(t *testing.T) {
 
 func serve(t *testing.T, exchanges []exchange) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() {
@@ -65,13 +62,9 @@ func serve(t *testing.T, exchanges []exchange) {
 	for _, e := range exchanges {
 		method, path, _ := strings.Cut(e.request, " ")
 		req, err := http.NewRequestWithContext(ctx, method, "http://"+l.Addr().String()+path, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		resp, err := http.DefaultClient.Do(req)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		body, err := io.ReadAll(resp.Body)
 		_ = resp.Body.Close()
 		if got := fmt.Sprintf("%d %s", resp.StatusCode, body); err != nil || !strings.Contains(got, e.want) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // install copies a file, and keeps the time of the copy fixed.
@@ -18,9 +19,7 @@ func install(t *testing.T, to File, from, comment string) {
 	pem, err := os.ReadFile(from)
 	fixed := time.Unix(1e9, 0)
 	err = errors.Join(err, os.WriteFile(to.Path, append(pem, comment...), 0o600), os.Chtimes(to.Path, fixed, fixed))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 }
 
 func TestRootsAreParsedOncePerVersion(t *testing.T) {
@@ -43,9 +42,7 @@ func TestKeyPairsAreParsedOncePerVersion(t *testing.T) {
 	for _, name := range []string{"alice", "bob"} {
 		install(t, f, ca.Client(t, name).BothFile, "")
 		pair, err := KeyPair(f, f)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		if again, _ := KeyPair(f, f); again.Leaf != pair.Leaf || pair.Leaf.Subject.CommonName != name {
 			t.Errorf("%s was parsed twice, or is %s", name, pair.Leaf.Subject)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -22,8 +23,8 @@ func TestInstall(t *testing.T) {
 	mysqld := server.Start(t, server.MySQLConfig{})
 	mongod := server.Start(t, server.MongoConfig{})
 	etcd := server.Start(t, server.EtcdConfig{})
-	check(t, mysqld.CreateAccount(t.Context(), "app", "pw", "shop"))
-	check(t, mongod.CreateUser(t.Context(), "app", "pw", "shop"))
+	must.OK(t, mysqld.CreateAccount(t.Context(), "app", "pw", "shop"))
+	must.OK(t, mongod.CreateUser(t.Context(), "app", "pw", "shop"))
 	servers := []string{"DSN=" + mysqld.DSN("app", "pw", "shop"), "URI=" + mongod.URI("app", "pw", "shop"),
 		"SERVER=" + mysqld.Addr, "ETCD=" + etcd.Addr}
 
@@ -57,8 +58,8 @@ func TestInstall(t *testing.T) {
 				run(t, dir, env, "go", "get", c.module+"@"+version)
 				for _, file := range []string{c.program + ".go", "query.go"} {
 					text, err := os.ReadFile(filepath.Join("testdata", file))
-					check(t, err)
-					check(t, os.WriteFile(filepath.Join(dir, file), text, 0o600))
+					must.OK(t, err)
+					must.OK(t, os.WriteFile(filepath.Join(dir, file), text, 0o600))
 				}
 				run(t, dir, env, "go", "get", ".")
 				version = run(t, dir, env, "go", "list", "-m", "-f", "{{.Version}}", c.module)

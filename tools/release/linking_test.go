@@ -6,19 +6,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 const (
 	module = "github.com/pconn/pconn"
 	root   = "../.."
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // run returns the standard output of a command that must succeed.
 func run(t *testing.T, dir string, env []string, program string, args ...string) string {
@@ -62,7 +57,7 @@ func TestPublishedModulesAreLeanAndReplaceNothing(t *testing.T) {
 		"otelpconn/go.mod": {"replace"},
 	} {
 		text, err := os.ReadFile(root + "/" + file)
-		check(t, err)
+		must.OK(t, err)
 		for _, word := range banned {
 			if strings.Contains(string(text), word) {
 				t.Errorf("%s has %q", file, word)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // sources returns the text of the files that match the patterns, by path.
@@ -15,10 +17,10 @@ func sources(t *testing.T, patterns ...string) map[string]string {
 	texts := map[string]string{}
 	for _, pattern := range patterns {
 		files, err := filepath.Glob(filepath.Join(root, pattern))
-		check(t, err)
+		must.OK(t, err)
 		for _, file := range files {
 			text, err := os.ReadFile(file)
-			check(t, err)
+			must.OK(t, err)
 			texts[file] = string(text)
 		}
 	}

@@ -15,6 +15,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // snippet is a go block of a Markdown file. CONTRIBUTING.md has the convention.
@@ -35,7 +37,7 @@ func findSnippets(file, text string) (found []snippet) {
 
 func TestSnippetsCompile(t *testing.T) {
 	var snippets []snippet
-	check(t, fs.WalkDir(os.DirFS(root), ".", func(file string, entry fs.DirEntry, err error) error {
+	must.OK(t, fs.WalkDir(os.DirFS(root), ".", func(file string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && file != "." && strings.HasPrefix(entry.Name(), ".") {
 			return fs.SkipDir
 		}
@@ -96,21 +98,21 @@ func compile(t *testing.T, snippets []snippet) (problems []string) {
 		}
 		dir, name := modules[at].dir, fmt.Sprint("snippet", i)
 		file := filepath.Join(tmp, name+".go")
-		check(t, os.WriteFile(file, []byte(source), 0o600))
+		must.OK(t, os.WriteFile(file, []byte(source), 0o600))
 		overlay[filepath.Join(dir, name, "snippet.go")] = file
 		packages[dir] = append(packages[dir], "./"+name)
 	}
 	text, err := json.Marshal(struct{ Replace map[string]string }{overlay})
-	check(t, err)
+	must.OK(t, err)
 	overlayFile := filepath.Join(tmp, "overlay.json")
-	check(t, os.WriteFile(overlayFile, text, 0o600))
+	must.OK(t, os.WriteFile(overlayFile, text, 0o600))
 
 	harmless := regexp.MustCompile(`^# |^go: downloading |declared and not used`)
 	for dir, names := range packages {
 		args := []string{"-C", dir, "build", "-overlay", overlayFile, "-gcflags=-e", "-o", os.DevNull}
 		out, err := exec.CommandContext(t.Context(), "go", append(args, names...)...).CombinedOutput()
 		if len(out) == 0 {
-			check(t, err)
+			must.OK(t, err)
 		}
 		for line := range strings.Lines(string(out)) {
 			if !harmless.MatchString(line) {
@@ -211,9 +213,9 @@ type goModule struct {
 func readModules(t *testing.T) (modules []goModule) {
 	for _, dir := range []string{".", "fleet", "otelpconn", "compat"} {
 		dir, err := filepath.Abs(filepath.Join(root, dir))
-		check(t, err)
+		must.OK(t, err)
 		m := goModule{dir: dir}
-		check(t, json.Unmarshal([]byte(run(t, dir, nil, "go", "mod", "edit", "-json")), &m))
+		must.OK(t, json.Unmarshal([]byte(run(t, dir, nil, "go", "mod", "edit", "-json")), &m))
 		modules = append(modules, m)
 	}
 	return modules

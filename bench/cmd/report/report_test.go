@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 const page = "before\n<!-- figures:Connect -->\nstale\n<!-- end -->\nafter\n"
@@ -17,9 +19,7 @@ BenchmarkConnect/case=My_SQL/impl=pconn-2 1 9500 ns/op
 BenchmarkConnect/case=My_SQL/impl=plain-2 1 4000 ns/op
 BenchmarkConnect/case=My_SQL/impl=pconn-2 1 4400 ns/op
 `))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	got, err := fill(page, res, []string{"Connect"})
 	if err != nil || !strings.HasPrefix(got, "before\n") || strings.Contains(got, "stale") ||
 		!strings.HasSuffix(got, "| My SQL | 2.50 | 4.40 | 1.50 |\n<!-- end -->\nafter\n") {
@@ -35,9 +35,7 @@ func TestATableThatWasNotMeasuredStays(t *testing.T) {
 
 func TestEachTableHasAPassAndAPlaceOnThePage(t *testing.T) {
 	page, err := os.ReadFile("../../" + pageFile)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	for name := range tables {
 		if !strings.Contains(string(page), "<!-- figures:"+name+" -->") || passes[name] == "" {
 			t.Errorf("table %s lacks one", name)
@@ -47,9 +45,7 @@ func TestEachTableHasAPassAndAPlaceOnThePage(t *testing.T) {
 
 func TestAMissingFigureIsAnError(t *testing.T) {
 	res, err := readResults(strings.NewReader("BenchmarkConnect/case=x/impl=plain-2 1 1000 ns/op\n"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	if _, err := fill(page, res, []string{"Connect"}); err == nil {
 		t.Error("no error")
 	}

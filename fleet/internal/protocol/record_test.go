@@ -6,15 +6,15 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 // version1 returns a record as every release has stored it. The file never changes.
 func version1(t *testing.T) []byte {
 	t.Helper()
 	data, err := os.ReadFile("testdata/version1.json")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	return bytes.TrimSpace(data)
 }
 
@@ -65,4 +65,29 @@ func TestUnreadableRecordsAreErrors(t *testing.T) {
 			t.Errorf("Decode(%s): %v; want an error with %q that quotes nothing", data, err, want)
 		}
 	}
+}
+
+// Whoever can write to etcd can store anything. What Decode lets through is within bounds,
+// and reads back unchanged.
+func FuzzDecode(f *testing.F) {
+	f.Add(must.Get(os.ReadFile("testdata/version1.json"))(f))
+	f.Add([]byte(`{"version":2,"server":"db:1"}`))
+	f.Add([]byte(`{"version":1,"server":"\ud800","budget":1,"held":0,"want":0,"ceiling":1000000,"weight":1,"step":1,"turn":0,"later":[{}]}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		r, err := Decode(data)
+		if err != nil {
+			if r != (Record{}) {
+				t.Fatalf("%q: got %+v beside the error %v", data, r, err)
+			}
+			return
+		}
+		for _, count := range []int{r.Budget, r.Held, r.Want, r.Ceiling, r.Weight, r.Step} {
+			if count < 0 || count > MaxSockets {
+				t.Fatalf("%q: a count of %d passed", data, count)
+			}
+		}
+		if again, err := Decode(must.Get(json.Marshal(r))(t)); again != r || err != nil {
+			t.Fatalf("%q: read %+v, and then %+v, %v", data, r, again, err)
+		}
+	})
 }

@@ -19,6 +19,8 @@ type Plan struct {
 	For time.Duration
 	// Deadline is the time that each request has. At 0 there is none.
 	Deadline time.Duration
+	// HangUp makes callers cancel when that time is over. Their contexts then show no deadline.
+	HangUp bool
 	// Seed, if it is not 0, makes the gaps between arrivals random. Otherwise they are even.
 	Seed uint64
 }
@@ -76,8 +78,14 @@ func (p Plan) arrivals(yield func(int, time.Duration) bool) {
 }
 
 func (p Plan) send(ctx context.Context, i int, request Request) error {
-	if p.Deadline > 0 {
-		var cancel context.CancelFunc
+	var cancel context.CancelFunc
+	switch {
+	case p.Deadline == 0:
+	case p.HangUp:
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer time.AfterFunc(p.Deadline, cancel).Stop()
+	default:
 		ctx, cancel = context.WithTimeout(ctx, p.Deadline)
 		defer cancel()
 	}

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
@@ -25,9 +26,7 @@ type target struct {
 
 func startTarget(t *testing.T, name byte) *target {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	s := &target{addr: listener.Addr().String()}
 	var workers sync.WaitGroup
 	t.Cleanup(func() { _ = listener.Close(); workers.Wait() })
@@ -57,9 +56,7 @@ func startTarget(t *testing.T, name byte) *target {
 func dial(t *testing.T, p *Proxy) net.Conn {
 	t.Helper()
 	conn, err := net.Dial("tcp", p.Addr())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }

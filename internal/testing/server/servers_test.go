@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pconn/pconn/internal/testing/cert"
+	"github.com/pconn/pconn/internal/testing/must"
 )
 
 var mysqld = Share(MySQLConfig{})
@@ -28,46 +29,39 @@ type runner struct{ m *testing.M }
 
 func (r runner) Run() int { return Run(r.m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func openMySQL(t *testing.T, dsn string) *sql.DB {
 	t.Helper()
 	db, err := sql.Open("mysql", dsn)
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db
 }
 
 func queryString(t *testing.T, db *sql.DB, query string) (s string) {
 	t.Helper()
-	check(t, db.QueryRowContext(t.Context(), query).Scan(&s))
+	must.OK(t, db.QueryRowContext(t.Context(), query).Scan(&s))
 	return s
 }
 
 func connectMongo(t *testing.T, uri string) *mongo.Client {
 	t.Helper()
 	client, err := mongo.Connect(options.Client().ApplyURI(uri))
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { disconnect(client) })
 	return client
 }
 
 func TestMySQLAccountsAndCounters(t *testing.T) {
 	s, ctx := mysqld.Get(t), t.Context()
-	check(t, s.CreateAccount(ctx, "o'neil", "p@ss'word", "odd`name?"))
+	must.OK(t, s.CreateAccount(ctx, "o'neil", "p@ss'word", "odd`name?"))
 	before, err := s.Status(ctx, "Connections")
-	check(t, err)
+	must.OK(t, err)
 	dsn := s.DSN("o'neil", "p@ss'word", "odd`name?")
 	if got := queryString(t, openMySQL(t, dsn), "SELECT DATABASE()"); got != "odd`name?" {
 		t.Errorf("database = %q", got)
 	}
 	after, err := s.Status(ctx, "Connections")
-	check(t, err)
+	must.OK(t, err)
 	if after != before+1 {
 		t.Errorf("one dial took Connections from %d to %d", before, after)
 	}
@@ -87,11 +81,11 @@ func TestMySQLWithTLSKeepsItsDataAcrossRestarts(t *testing.T) {
 	if !s.MariaDB && queryString(t, s.Admin, uuid) == queryString(t, mysqld.Get(t).Admin, uuid) {
 		t.Error("two servers have one server_uuid")
 	}
-	check(t, s.CreateAccount(ctx, "app", "pw", "shop"))
-	check(t, mysql.RegisterTLSConfig("alice", ca.Client(t, "alice").ClientConfig()))
+	must.OK(t, s.CreateAccount(ctx, "app", "pw", "shop"))
+	must.OK(t, mysql.RegisterTLSConfig("alice", ca.Client(t, "alice").ClientConfig()))
 	for _, q := range []string{"ALTER USER app REQUIRE X509", "CREATE TABLE shop.t (n INT)", "INSERT INTO shop.t VALUES (7)"} {
 		_, err := s.Admin.ExecContext(ctx, q)
-		check(t, err)
+		must.OK(t, err)
 	}
 	dsn := s.DSN("app", "pw", "shop") + "?tls=alice"
 	for _, end := range []func(){s.Kill, s.Stop} {
@@ -99,7 +93,7 @@ func TestMySQLWithTLSKeepsItsDataAcrossRestarts(t *testing.T) {
 		if s.Admin.PingContext(ctx) == nil {
 			t.Fatal("the server still answers")
 		}
-		check(t, s.Start(ctx))
+		must.OK(t, s.Start(ctx))
 		if got := queryString(t, openMySQL(t, dsn), "SELECT CONCAT(n, ' ', @@max_connections) FROM t"); got != "7 33" {
 			t.Errorf("row and max_connections = %s, want 7 33", got)
 		}
@@ -113,66 +107,66 @@ func TestMongoAuthenticatesCountsAndRestarts(t *testing.T) {
 		_, err := connectMongo(t, uri).Database("shop").Collection("c").InsertOne(ctx, bson.M{})
 		return err
 	}
-	check(t, s.CreateUser(ctx, "a:b", "p@ss", "shop"))
+	must.OK(t, s.CreateUser(ctx, "a:b", "p@ss", "shop"))
 	if open, _, err := s.Connections(ctx); err != nil || open < 2 {
 		t.Errorf("open sockets = %d, %v; want Admin's two", open, err)
 	}
 	s.Kill()
-	check(t, s.Start(ctx))
+	must.OK(t, s.Start(ctx))
 	_, before, err := s.Connections(ctx)
-	check(t, err)
+	must.OK(t, err)
 	uri := s.URI("a:b", "p@ss", "shop")
-	check(t, insert(uri))
+	must.OK(t, insert(uri))
 	if _, after, err := s.Connections(ctx); err != nil || after < before+2 {
 		t.Errorf("a client took the accepted sockets from %d to %d, %v", before, after, err)
 	}
-	check(t, insert(uri+"?tls=true&tlsCAFile="+url.QueryEscape(ca.File)))
-	check(t, insert(strings.Replace(uri, s.Addr, url.QueryEscape(s.Socket), 1)))
+	must.OK(t, insert(uri+"?tls=true&tlsCAFile="+url.QueryEscape(ca.File)))
+	must.OK(t, insert(strings.Replace(uri, s.Addr, url.QueryEscape(s.Socket), 1)))
 	if insert(s.URI("", "", "shop")) == nil {
 		t.Error("a client wrote without logging in")
 	}
-	check(t, s.run(ctx, bson.D{{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: "off"}}).Err())
+	must.OK(t, s.run(ctx, bson.D{{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: "off"}}).Err())
 }
 
 func TestReplicaSetElectsAnotherPrimary(t *testing.T) {
 	rs, ctx := Start(t, ReplicaSetConfig{}), t.Context()
-	check(t, rs.CreateUser(ctx, "app", "pw", "shop"))
+	must.OK(t, rs.CreateUser(ctx, "app", "pw", "shop"))
 	old, err := rs.Primary(ctx)
-	check(t, err)
+	must.OK(t, err)
 	old.Kill()
 	next, err := rs.Primary(ctx)
-	check(t, err)
+	must.OK(t, err)
 	if next == old {
 		t.Fatal("the killed member is still primary")
 	}
 	_, err = connectMongo(t, rs.URI("app", "pw", "shop")).Database("shop").Collection("c").InsertOne(ctx, bson.M{})
-	check(t, err)
-	check(t, old.Start(ctx))
+	must.OK(t, err)
+	must.OK(t, old.Start(ctx))
 }
 
 func TestMongosRoutesWrites(t *testing.T) {
 	s, ctx := Start(t, MongosConfig{}), t.Context()
-	check(t, s.run(ctx, bson.D{{Key: "isdbgrid", Value: 1}}).Err())
-	check(t, s.CreateUser(ctx, "app", "pw", "shop"))
+	must.OK(t, s.run(ctx, bson.D{{Key: "isdbgrid", Value: 1}}).Err())
+	must.OK(t, s.CreateUser(ctx, "app", "pw", "shop"))
 	_, err := connectMongo(t, s.URI("app", "pw", "shop")).Database("shop").Collection("c").InsertOne(ctx, bson.M{})
-	check(t, err)
+	must.OK(t, err)
 }
 
 func TestEtcdKeepsItsDataAcrossRestarts(t *testing.T) {
 	s := Start(t, EtcdConfig{})
 	call := func(method, body string) string {
 		resp, err := http.Post("http://"+s.Addr+"/v3/kv/"+method, "application/json", strings.NewReader(body))
-		check(t, err)
+		must.OK(t, err)
 		defer http.DefaultClient.CloseIdleConnections()
 		defer func() { _ = resp.Body.Close() }()
 		text, err := io.ReadAll(resp.Body)
-		check(t, err)
+		must.OK(t, err)
 		return string(text)
 	}
 	call("put", `{"key": "a2V5", "value": "a2VwdA=="}`)
 	for _, end := range []func(){s.Kill, s.Stop} {
 		end()
-		check(t, s.Start(t.Context()))
+		must.OK(t, s.Start(t.Context()))
 		if got := call("range", `{"key": "a2V5"}`); !strings.Contains(got, "a2VwdA==") {
 			t.Errorf("after a restart: %s", got)
 		}
@@ -185,7 +179,7 @@ func TestPostgresRestartsCleanly(t *testing.T) {
 	if !strings.Contains(s.Log(), "database system is shut down") {
 		t.Errorf("no clean shutdown:\n%s", s.Log())
 	}
-	check(t, s.Start(t.Context()))
+	must.OK(t, s.Start(t.Context()))
 	if isFree(s.port) {
 		t.Errorf("nothing listens on %s", s.Addr)
 	}
@@ -198,11 +192,11 @@ func TestPrometheusScrapesAndEvaluatesRules(t *testing.T) {
 	}))
 	defer target.Close()
 	rules := filepath.Join(t.TempDir(), "rules.yml")
-	check(t, os.WriteFile(rules, []byte("groups: [{name: g, rules: [{record: doubled, expr: 2 * answer}]}]"), 0o600))
+	must.OK(t, os.WriteFile(rules, []byte("groups: [{name: g, rules: [{record: doubled, expr: 2 * answer}]}]"), 0o600))
 	s := Start(t, PrometheusConfig{Targets: []string{target.Listener.Addr().String()}, RuleFiles: []string{rules}})
 	Eventually(t, "the recorded series", func() bool {
 		got, err := s.Query(t.Context(), "doubled")
-		check(t, err)
+		must.OK(t, err)
 		return len(got) == 1 && got[0].Value == 42 && got[0].Labels["kind"] == "half"
 	})
 	if _, err := s.Query(t.Context(), "sum("); err == nil {
