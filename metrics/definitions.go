@@ -110,6 +110,8 @@ var counters = []definition[pool.Stats, uint64]{
 		func(s pool.Stats) uint64 { return s.DialErrors }},
 	{"pconn_extra_dials_total", "Sockets opened beyond the budget, to kill abandoned work.",
 		func(s pool.Stats) uint64 { return s.ExtraDials }},
+	{"pconn_kill_misses_total", "Kills that may have left abandoned work running on the server.",
+		func(s pool.Stats) uint64 { return s.KillMisses }},
 	{"pconn_moves_total", "Connections that went to another key without a new socket.",
 		func(s pool.Stats) uint64 { return s.Moves }},
 	{"pconn_ping_failures_total", "Checkout pings that failed or timed out.",

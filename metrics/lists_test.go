@@ -54,10 +54,11 @@ func TestMovesKillsAndOverloadShow(t *testing.T) {
 	scrape(t, newCollector(func() pool.Info {
 		return pool.Info{
 			Servers: []pool.ServerInfo{{Server: "db:1", ExtraSockets: 2, Overloaded: true}},
-			Stats:   map[string]pool.Stats{"db:1": {Moves: 7, ExtraDials: 3}},
+			Stats:   map[string]pool.Stats{"db:1": {Moves: 7, ExtraDials: 3, KillMisses: 4}},
 		}
 	}, Options{})).want(t, map[string]float64{
 		"pconn_server_extra_sockets": 2, "pconn_server_overloaded": 1, "pconn_moves_total": 7, "pconn_extra_dials_total": 3,
+		"pconn_kill_misses_total": 4,
 	})
 }
 

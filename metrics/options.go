@@ -9,7 +9,7 @@ import (
 	"github.com/pconn/pconn/pool"
 )
 
-// Together the defaults keep the pools and servers of a scrape under 2,500 series.
+// Together the defaults keep the pools and servers of a scrape to about 2,500 series.
 const (
 	defaultMaxPools   = 200
 	defaultMaxServers = 16
