@@ -21,6 +21,7 @@ func TestStatementsWhoseLossDoesHarmAreRefused(t *testing.T) {
 		"SET NAMES utf8mb4; SET foreign_key_checks = 0;",
 		"SET sql_safe_updates=1",
 		"SET sql_log_bin = 0",
+		"SET wsrep_OSU_method = 'RSU'",
 		"SET SESSION TRANSACTION READ ONLY",
 		"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
 		"SET SESSION transaction_isolation = 'READ-COMMITTED'",

@@ -94,6 +94,7 @@ func TestWhatNeedsAConnection(t *testing.T) {
 			"SET GLOBAL a=1, SESSION foreign_key_checks=0", "SET @@global.a=1, foreign_key_checks=0", "SET foreign_key_checks=@@sql_notes",
 		},
 		"SET sql_safe_updates": {"SET sql_safe_updates=1", "SET SESSION SQL_SAFE_UPDATES = ON"},
+		"SET wsrep_OSU_method": {"SET wsrep_OSU_method='RSU'", "SET SESSION wsrep_osu_method = NBO"},
 		"SET sql_log_bin":      {"SET @@SESSION.SQL_LOG_BIN= 0"},
 		"SET TRANSACTION": {
 			"SET SESSION TRANSACTION READ ONLY", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "SET transaction_isolation='READ-COMMITTED'",

@@ -35,6 +35,7 @@ var guards = []struct {
 	{"tx_isolation", setTransaction, repeatableRead},
 	{"tx_read_only", setTransaction, off},
 	{"wsrep_on", "SET wsrep_on", on},
+	{"wsrep_osu_method", "SET wsrep_OSU_method", []string{"0", "toi"}},
 }
 
 const (
