@@ -174,7 +174,7 @@ func TestKillSparesTheSameIDInAnotherRun(t *testing.T) {
 		r.is(hang(ctx, func(ctx context.Context) error { return errOf(conn.ExecContext(ctx, "DO 1")) }), context.DeadlineExceeded)
 		conn.Close()
 		r.awaitNoSockets()
-		if proxy.Stats().Accepted != accepted+1 {
+		if proxy.Stats().Accepted == accepted {
 			t.Errorf("%s: no kill was tried", c.name)
 		}
 		r.want(bystander, "SELECT CONNECTION_ID()", strconv.Itoa(id))

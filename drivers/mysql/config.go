@@ -128,7 +128,7 @@ func (c Config) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
 // LogValue returns [Config.String].
 func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
-// incomparable reports whether c holds something that two Sources cannot be known to share.
+// incomparable reports whether c holds something that two Sources cannot be known to agree in.
 func (c *Config) incomparable() bool {
 	return c.PrepareSession != nil || c.Credentials != nil || c.TLS != nil || c.Dial != nil || len(c.Driver) > 0
 }

@@ -16,6 +16,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/dsn"
+	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/sqlconn"
 	"github.com/pconn/pconn/keyhash"
@@ -39,6 +40,7 @@ type connector struct {
 	noKill           bool
 	reuse            reusePlan
 	database         string
+	variables        dsn.VariableNames
 	name             string // of the pool
 	log              *slog.Logger
 
@@ -65,15 +67,17 @@ func newConnector(c *Config, parsed *dsn.DSN, key keyhash.Key) *connector {
 	if c.Dial != nil || len(c.Driver) > 0 || c.PrepareSession != nil {
 		shape.Options = key.Options
 	}
+	customNetwork := parsed.Config.Net != "tcp" && parsed.Config.Net != "unix"
 	return &connector{
 		prepareSession:   c.PrepareSession,
-		ownRoute:         c.Dial != nil || len(c.Driver) > 0 || parsed.Config.Net != "tcp" && parsed.Config.Net != "unix",
+		ownRoute:         c.Dial != nil || len(c.Driver) > 0 || customNetwork,
 		hasDriverOptions: len(c.Driver) > 0,
 		sessions:         c.Sessions,
 		singleSession:    c.Pool.MaxOpen == 1,
 		cleanRoutines:    c.CleanRoutines,
 		noKill:           c.NoKill,
 		database:         key.Database,
+		variables:        parsed.Variables,
 		name:             key.String(),
 		log:              c.Pool.Registry.Logger(),
 		registry:         c.Pool.Registry,
@@ -90,6 +94,9 @@ func newConnector(c *Config, parsed *dsn.DSN, key keyhash.Key) *connector {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return nil, fmt.Errorf("the Credentials callback failed: %w", err)
 			}
+			if err := connstr.CheckName("user", user); err != nil {
+				return nil, fmt.Errorf("the Credentials callback failed: %w", err)
+			}
 			cfg.User, cfg.Passwd = cmp.Or(user, cfg.User), password
 			return cfg, nil
 		},
@@ -103,11 +110,10 @@ func (c *connector) Dial(ctx context.Context) (*sqlconn.Real, error) { return c.
 
 // DialInto implements driverapi.SlotDialer.
 func (c *connector) DialInto(ctx context.Context, slot driverapi.Slot) (_ *sqlconn.Real, err error) {
-	s, err := c.loginForPool(ctx)
+	s, err := c.loginForPool(ctx, slot)
 	if err != nil {
 		return nil, err
 	}
-	s.slot = slot
 	r := sqlconn.NewReal(s.conn, s)
 	ready := false
 	defer func() { // The hook may panic.
@@ -118,9 +124,10 @@ func (c *connector) DialInto(ctx context.Context, slot driverapi.Slot) (_ *sqlco
 	if err := s.checkLink(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.prepare(ctx, r); err != nil {
+	if err := r.Prepare(s.prepareHook(ctx, c.prepareSession)); err != nil {
 		return nil, err
 	}
+	s.preparing = false
 	if err := s.inspect(ctx); err != nil {
 		return nil, err
 	}
@@ -128,18 +135,16 @@ func (c *connector) DialInto(ctx context.Context, slot driverapi.Slot) (_ *sqlco
 	return r, nil
 }
 
-// prepare runs Config.PrepareSession. What that leaves is the clean state.
-func (s *session) prepare(ctx context.Context, r *sqlconn.Real) error {
-	hook := s.connector.prepareSession
+// prepareHook returns Config.PrepareSession as a step of a login, or nil. What the hook
+// leaves is the clean state, so s.preparing is set until the hook's lease has ended well.
+func (s *session) prepareHook(ctx context.Context, hook func(context.Context, *sql.Conn) error) func(*sql.Conn) error {
 	if hook == nil {
 		return nil
 	}
-	s.preparing = true
-	if err := r.Prepare(func(conn *sql.Conn) error { return hook(ctx, conn) }); err != nil {
-		return fmt.Errorf("the PrepareSession hook failed: %w", err)
+	return func(conn *sql.Conn) error {
+		s.preparing = true
+		return hook(ctx, conn)
 	}
-	s.preparing = false
-	return nil
 }
 
 func (*connector) ServerLimits(r *sqlconn.Real) pool.ServerLimits {
@@ -178,7 +183,8 @@ func faultOf(err error, own bool) pool.Fault {
 		return pool.FaultServer
 	}
 	op, _ := errors.AsType[*net.OpError](err)
-	unreachable := op != nil && op.Op == "dial" || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, gomysql.ErrInvalidConn)
+	dialFailed := op != nil && op.Op == "dial"
+	unreachable := dialFailed || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, gomysql.ErrInvalidConn)
 	if unreachable && !own {
 		return pool.FaultServer
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 // The server's error numbers.
 const (
 	errTooManyConnections     = 1040
+	errAccessDenied           = 1045
 	errNoDatabase             = 1046
 	errNodeNotReady           = 1047
 	errUnknownDatabase        = 1049
@@ -23,6 +25,7 @@ const (
 	errSyntax                 = 1064
 	errNoSuchThread           = 1094
 	errHostBlocked            = 1129
+	errUnknownVariable        = 1193
 	errTooManyUserConnections = 1203
 	errUserLimitReached       = 1226
 	errNeedsPrivilege         = 1227
@@ -36,10 +39,16 @@ const (
 // resetPause keeps writes to a deliberate replica from retiring the readers' connections again and again.
 const resetPause = 5 * time.Second
 
+// serverRefusal returns nil unless err is the server's.
+func serverRefusal(err error) *gomysql.MySQLError {
+	refusal, _ := errors.AsType[*gomysql.MySQLError](err)
+	return refusal
+}
+
 // errorNumber returns 0 unless err is the server's.
 func errorNumber(err error) uint16 {
-	if e, ok := errors.AsType[*gomysql.MySQLError](err); ok {
-		return e.Number
+	if refusal := serverRefusal(err); refusal != nil {
+		return refusal.Number
 	}
 	return 0
 }
@@ -64,10 +73,22 @@ func (e *redactedError) Error() string {
 	return strings.ReplaceAll(e.error.Error(), e.password.Reveal(), e.password.String())
 }
 
+// explainLogin returns a login's error without the password, and with what the server cannot know.
+func (c *connector) explainLogin(err error, cfg *gomysql.Config) error {
+	if refusal := serverRefusal(err); refusal != nil && refusal.Number == errUnknownVariable {
+		if option, found := c.variables.QuotedIn(refusal.Message); found {
+			err = fmt.Errorf("the option %s is not known to pconn or the MySQL driver, so it was taken for a session variable; "+
+				"drop it from the connection string, or correct its name: %w", option, err)
+		}
+	}
+	return redact(err, cfg.Passwd)
+}
+
 func (s *session) Failed(err error, rowsOpen bool) (resetPool bool) {
 	// The driver gives up on a statement by closing the socket, and the server goes on.
-	gaveUp := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) ||
-		s.readTimeout && errors.Is(err, gomysql.ErrInvalidConn)
+	contextEnded := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	mayBeReadTimeout := s.readTimeout && errors.Is(err, gomysql.ErrInvalidConn)
+	gaveUp := contextEnded || mayBeReadTimeout
 	if gaveUp && !s.conn.IsValid() {
 		s.abandoned.Store(true)
 		if !rowsOpen { // Unread rows make even a live connection invalid.
@@ -103,8 +124,10 @@ func (s *session) useless(err error) bool {
 		return true
 	case errOptionPrevents: // also stands for secure_file_priv and others
 		return strings.Contains(err.Error(), "read-only") || strings.Contains(err.Error(), "read_only")
-	case errReadOnlyTransaction: // unless the caller asked for one, or may have
-		return s.lease.tx != sqlconn.ReadOnlyTx && !s.setsReadOnly && !s.lease.changed && !s.kept.changed && !s.kept.inTx
+	case errReadOnlyTransaction:
+		askedFor := s.lease.tx == sqlconn.ReadOnlyTx || s.setsReadOnly
+		mayHaveAskedFor := s.lease.changed || s.kept.changed || s.kept.inTx
+		return !askedFor && !mayHaveAskedFor
 	case errNoDatabase:
 		return s.database != "" && !s.mayLackDatabase
 	}

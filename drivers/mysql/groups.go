@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// groupQuery costs the server as much as a change of user, so its answer is shared.
+	// groupQuery costs the server as much as a change of user, so its answer serves many connections.
 	groupQuery = "SHOW GLOBAL STATUS LIKE 'Com_set_resource_group'"
-	// maxRuns bounds groupCounters. Several runs share a name after a restart, or behind a balancer.
+	// maxRuns bounds groupCounters. Several runs have one name after a restart, or behind a balancer.
 	maxRuns = 16
 )
 
@@ -82,7 +82,15 @@ type groupGuard struct {
 var setsGroup = regexp.MustCompile(`(?i)resource|execute`)
 
 func (g *groupGuard) sending(statement sqlconn.Statement, effect scan.Effect) {
-	g.suspect = g.suspect || statement.Unseen || effect.Calls() || effect.Changes() && setsGroup.MatchString(statement.Text)
+	maySet := effect.Changes() && setsGroup.MatchString(statement.Text)
+	g.suspect = g.suspect || statement.Unseen || effect.Calls() || maySet
+}
+
+// outdated reports whether the count is known to have moved, so that checkGroups would fail.
+func (g *groupGuard) outdated() bool {
+	g.counter.mu.Lock()
+	defer g.counter.mu.Unlock()
+	return g.counter.count != g.atDial
 }
 
 // watchGroups precedes a connection's first use. A count that is too old errs on the safe side.

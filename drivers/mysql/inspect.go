@@ -18,10 +18,6 @@ import (
 
 // Neither query has "@@" in it, at which ProxySQL would stop multiplexing the connection.
 const (
-	// serverRun is SQL for a value that tells one run of one server from all others, and
-	// needs no privilege. UUID_SHORT begins with the server's id and the second it started;
-	// UUID ends with a number drawn for this run, and with the machine's hardware address.
-	serverRun = "CAST(CONCAT_WS(' ', UUID_SHORT() >> 24, RIGHT(UUID(), 17)) AS BINARY)"
 	// threadQuery is asked at each dial. LIMIT overrides sql_select_limit.
 	threadQuery = "SELECT CONNECTION_ID(), " + serverRun + " LIMIT 1"
 	// settingsQuery is asked once for many dials.
@@ -46,7 +42,8 @@ func (s settings) expired() bool { return time.Since(s.asked) > settingsLife }
 func (s *session) inspect(ctx context.Context) error {
 	c := s.connector
 	known, recent := c.server.recall(c.shape)
-	if !c.noKill && (!recent || known.run != "") {
+	knownUnkillable := recent && known.run == ""
+	if !c.noKill && !knownUnkillable {
 		if err := s.identify(ctx); err != nil {
 			return err
 		}
@@ -90,7 +87,9 @@ func (s *session) learnSettings(ctx context.Context) error {
 func isManual(autocommit, completionType string, dsnSetsEither bool) bool {
 	off := autocommit == "0" || strings.EqualFold(autocommit, "OFF")
 	chains := completionType != "" && completionType != "0" && !strings.EqualFold(completionType, "NO_CHAIN")
-	return off || chains || dsnSetsEither && (autocommit == "" || completionType == "")
+	serverIsSilent := autocommit == "" || completionType == ""
+	presumed := serverIsSilent && dsnSetsEither
+	return off || chains || presumed
 }
 
 // identify sets s.thread, unless killing that thread could hit somebody else.
@@ -125,9 +124,9 @@ func (s *session) greetedAs(thread int64) bool {
 
 func (s *session) noteNoKills(reason string) {
 	c := s.connector
-	c.server.noted.Do(func() {
+	if c.server.isFirst("no kills") {
 		c.log.Info("pconn: cancelled statements are not killed on this server", "server", c.server.name, "reason", reason)
-	})
+	}
 }
 
 // ask runs a query of pconn's own, whose first two columns it returns as text. A refusal
@@ -145,6 +144,18 @@ func (s *session) ask(ctx context.Context, query string) (rows [][2]string, refu
 		return nil, err, nil
 	}
 	return rows, nil, err
+}
+
+// errNoRow means that the server has answered a query of pconn's with nothing.
+var errNoRow = errors.New("the server has given an empty answer")
+
+// askOne is ask for a query with one row.
+func (s *session) askOne(ctx context.Context, query string) ([2]string, error) {
+	rows, refusal, err := s.ask(ctx, query)
+	if len(rows) == 0 {
+		return [2]string{}, cmp.Or(err, refusal, errNoRow)
+	}
+	return rows[0], nil
 }
 
 func (s *session) eachRow(ctx context.Context, query string, visit func(columns []string, row []driver.Value)) error {

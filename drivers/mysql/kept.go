@@ -25,10 +25,12 @@ func (s *session) noteKept(statement sqlconn.Statement, effect scan.Effect, tx s
 	c, k := s.connector, &s.kept
 	// With several sessions nobody can count on what a procedure has left in one, and
 	// each that had served a CALL would be withheld from the other keys for good.
-	mayChange := statement.Unseen || effect.Calls() && !c.cleanRoutines && c.singleSession
+	routineMayChange := effect.Calls() && !c.cleanRoutines && c.singleSession
+	changes := effect.Changes() && !setsOnlyTimeout(statement.Text, effect)
+	beginsImplicitly := s.settings.manualCommit && tx == sqlconn.NoTx
 	k.settle()
-	k.changed = k.changed || mayChange || effect.Changes() && !setsOnlyTimeout(statement.Text, effect)
-	k.inTx = k.inTx || effect.Begins() || s.settings.manualCommit && tx == sqlconn.NoTx
+	k.changed = k.changed || statement.Unseen || routineMayChange || changes
+	k.inTx = k.inTx || effect.Begins() || beginsImplicitly
 	k.ending = effect.Ends()
 }
 

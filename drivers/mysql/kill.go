@@ -5,30 +5,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
-	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/internal/killqueue"
 	"github.com/pconn/pconn/pool"
 )
 
 const (
-	// maxKillers bounds a server's logins beyond its budget. A victim's thread still counts
-	// on the server, so a login for each would double the connections just when it is full.
-	maxKillers = 4
-	// killBatch is how many victims a killer takes at once, which leaves some for the others.
-	killBatch = 16
-	// killTimeout bounds a killer's login, and each of its statements.
+	// killTimeout bounds a killer's login, and each of its kills.
 	killTimeout = 3 * time.Second
-	// killPatience bounds how long a victim holds its slot while a full server refuses killers.
-	killPatience = 10 * time.Second
-	killPause    = 50 * time.Millisecond
+	// maxKillTries bounds the kills of one thread by one killer. The server's value of
+	// serverRun can move on between the question and the kill, though rarely twice.
+	maxKillTries = 3
 )
+
+// killConfig has small batches, since each kill is a round trip, which the account's other
+// killers can make meanwhile.
+var killConfig = killqueue.Config{Batch: 16, PerAccount: killqueue.MaxKillers}
 
 // tagAttribute is the connection attribute that holds a thread's tag.
 const tagAttribute = "pconn_tag"
+
+var errTagsHidden = errors.New("the server does not show whose thread it is; turn performance_schema on, or dial through Config.Dial")
 
 // thread names the server's end of a connection. The id alone does not: after a
 // restart, or behind a balancer, it is someone else's.
@@ -38,182 +39,147 @@ type thread struct {
 	tag string // set if pconn has not seen the greeting, which would have proved the id
 }
 
-// victim is a thread that works for a caller who has left.
-type victim struct {
-	thread
-	connector *connector
-	slot      driverapi.Slot
-	queued    time.Time
-	done      chan struct{}
-}
-
-// finish lets go of the victim's slot. err says why it has not been killed.
-func (v *victim) finish(err error) {
-	if err != nil && errorNumber(err) != errNoSuchThread {
-		v.connector.log.Warn("pconn: a cancelled statement could not be killed and may still run",
-			"pool", v.connector.name, "thread", v.id, "error", err.Error())
+// startKill queues the session's thread, once. Close waits for the outcome.
+func (s *session) startKill() {
+	c, slot, target := s.connector, s.slot, s.thread
+	if s.killed != nil || c.noKill {
+		return
 	}
-	close(v.done)
-}
-
-// killQueue holds a server's victims until a killer takes them.
-type killQueue struct {
-	mu      sync.Mutex
-	victims []*victim
-	killers int
-}
-
-// startKill queues the session's thread, once. It returns a channel that is closed when
-// the kill is over.
-func (s *session) startKill() <-chan struct{} {
-	if s.victim != nil {
-		return s.victim.done
+	if target.run == "" { // The dial has logged why.
+		countMiss(slot)
+		over := make(chan struct{})
+		close(over)
+		s.killed = over
+		return
 	}
-	s.victim = &victim{thread: s.thread, connector: s.connector, slot: s.slot, queued: time.Now(), done: make(chan struct{})}
-	if s.thread.run == "" {
-		s.victim.finish(nil)
-	} else {
-		s.connector.server.kills.add(s.victim)
-	}
-	return s.victim.done
-}
-
-func (q *killQueue) add(v *victim) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.victims = append(q.victims, v)
-	q.startKillerLocked()
-}
-
-func (q *killQueue) startKillerLocked() {
-	if len(q.victims) > 0 && q.killers < maxKillers {
-		q.killers++
-		k := &killer{queue: q, batch: q.takeLocked(q.victims[0].connector.account)}
-		go k.run()
-	}
-}
-
-// takeLocked returns the account's next victims. An account can kill only its own threads.
-func (q *killQueue) takeLocked(account keyhash.Digest) (batch []*victim) {
-	q.victims = slices.DeleteFunc(q.victims, func(v *victim) bool {
-		taken := v.connector.account == account && len(batch) < killBatch
-		if taken {
-			batch = append(batch, v)
-		}
-		return taken
+	s.killed = c.server.kills.Add(killqueue.Order[thread]{
+		Target:  target,
+		Account: c.account,
+		LogIn:   func() (killqueue.Killer[thread], error) { return c.newKiller(slot) },
+		Missed: func(reason error) {
+			countMiss(slot)
+			c.noteMiss(reason)
+		},
 	})
-	return batch
 }
 
-// killer is one login, which kills the victims of one account until there are none.
+func countMiss(slot driverapi.Slot) {
+	if slot != nil {
+		slot.KillMissed()
+	}
+}
+
+// noteMiss logs each kind of reason once for each server.
+func (c *connector) noteMiss(reason error) {
+	kind := fmt.Sprint("missed kill ", errorNumber(reason), errors.Is(reason, killqueue.ErrOtherServer), errors.Is(reason, errTagsHidden))
+	if c.server.isFirst(kind) {
+		c.log.Warn("pconn: a cancelled statement could not be killed and may still run; further ones are only counted",
+			"server", c.server.name, "pool", c.name, "error", reason.Error())
+	}
+}
+
+// killer is a login beyond the budget, which ends other threads of its account.
 type killer struct {
-	queue *killQueue
-	batch []*victim // taken from the queue, and not finished
+	session *session
+	release func() // of the overdraft
 }
 
-func (k *killer) run() {
-	err := errors.New("a callback panicked in the login")
-	defer func() {
-		_ = recover()
-		k.end(err)
+func (c *connector) newKiller(slot driverapi.Slot) (killqueue.Killer[thread], error) {
+	k := &killer{release: overdraw(slot)}
+	defer func() { // A callback may panic.
+		if k.session == nil {
+			k.release()
+		}
 	}()
-	c := k.batch[0].connector
-	err = k.killAll(c)
+	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
+	defer cancel()
+	var err error
+	if k.session, err = c.login(ctx, withoutDatabase); err == nil {
+		return k, nil
+	}
 	switch c.Classify(err) {
 	case pool.FaultServerFull, pool.FaultAccountFull:
-		time.Sleep(killPause)
-		k.requeue()
-	case pool.FaultServer: // The others would each wait for the same timeout.
-		k.queue.mu.Lock()
-		k.batch = append(k.batch, k.queue.victims...)
-		k.queue.victims = nil
-		k.queue.mu.Unlock()
+		return nil, killqueue.FullError{Err: err}
+	case pool.FaultServer:
+		return nil, killqueue.DownError{Err: err}
 	}
+	return nil, err
 }
 
-func (k *killer) killAll(c *connector) error {
-	if slot := k.batch[0].slot; slot != nil {
-		defer slot.Overdraw()()
+// overdraw counts a socket beyond the budget. pconn's own logins have no slot to count it by.
+func overdraw(slot driverapi.Slot) (release func()) {
+	if slot == nil {
+		return func() {}
 	}
+	return slot.Overdraw()
+}
+
+func (k *killer) LogOut() {
+	defer k.release()
+	k.session.logOut()
+}
+
+func (k *killer) Kill(threads []thread) []error {
+	outcomes := make([]error, len(threads))
+	var broken error
+	for i, t := range threads {
+		if broken != nil {
+			outcomes[i] = broken
+			continue
+		}
+		if outcomes[i] = k.kill(t); !k.session.conn.IsValid() {
+			broken = cmp.Or(outcomes[i], context.DeadlineExceeded)
+		}
+	}
+	return outcomes
+}
+
+// kill returns nil only if the thread is known to have ended, now or earlier.
+func (k *killer) kill(t thread) error {
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
-	s, err := c.login(ctx, withoutDatabase)
-	if err != nil {
-		return err
-	}
-	defer s.logOut()
-	for len(k.batch) > 0 {
-		err := s.killThread(k.batch[0].thread)
-		if !s.conn.IsValid() {
-			return cmp.Or(err, context.DeadlineExceeded)
-		}
-		k.batch[0].finish(err)
-		if k.batch = k.batch[1:]; len(k.batch) == 0 {
-			k.queue.mu.Lock()
-			k.batch = k.queue.takeLocked(c.account)
-			k.queue.mu.Unlock()
-		}
-	}
-	return nil
-}
-
-// requeue puts the victims behind those of other accounts, but for those that have waited too long.
-func (k *killer) requeue() {
-	k.queue.mu.Lock()
-	defer k.queue.mu.Unlock()
-	k.batch = slices.DeleteFunc(k.batch, func(v *victim) bool {
-		if v.overdue() {
-			return false
-		}
-		k.queue.victims = append(k.queue.victims, v)
-		return true
-	})
-}
-
-func (v *victim) overdue() bool { return time.Since(v.queued) > killPatience }
-
-// end gives up what is left of the batch, and makes way for the next killer.
-func (k *killer) end(err error) {
-	for _, v := range k.batch {
-		v.finish(err)
-	}
-	q := k.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.victims = slices.DeleteFunc(q.victims, func(v *victim) bool {
-		givenUp := err != nil && v.overdue()
-		if givenUp {
-			v.finish(fmt.Errorf("its turn did not come within %v", killPatience))
-		}
-		return givenUp
-	})
-	q.killers--
-	q.startKillerLocked()
-}
-
-// killThread ends a thread from another connection. The proof of the server's run and the
-// kill are one statement, so that nothing can send them to different servers. No thread has the id 0.
-func (s *session) killThread(t thread) error {
-	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
-	defer cancel()
-	if t.tag != "" {
-		if tagged, err := s.findTag(ctx, t); !tagged {
+	if t.tag == "" { // Nearly always the run is still what it was, so there is no need to ask.
+		if inRun, err := k.killInRun(ctx, t.id, t.run); inRun || err != nil {
 			return err
 		}
 	}
-	_, err := s.conn.ExecContext(ctx, fmt.Sprintf("KILL IF(%s = X'%x', %d, 0)", serverRun, t.run, t.id), nil)
-	return err
+	for range maxKillTries {
+		run, same, err := k.session.followRun(ctx, t.run)
+		if !same {
+			return cmp.Or(err, killqueue.ErrOtherServer)
+		}
+		if t.tag != "" {
+			if tagged, err := k.findTag(ctx, t); !tagged {
+				return err
+			}
+		}
+		if inRun, err := k.killInRun(ctx, t.id, run); inRun || err != nil {
+			return err
+		}
+	}
+	return killqueue.ErrOtherServer
+}
+
+// killInRun ends a thread if the server is in that run. The proof of the server's run and the
+// kill are one statement, so that nothing can send them to different servers. No thread has the id 0.
+func (k *killer) killInRun(ctx context.Context, id int64, run string) (inRun bool, err error) {
+	_, err = k.session.conn.ExecContext(ctx, fmt.Sprintf("KILL IF(%s = X'%x', %d, 0)", serverRun, run, id), nil)
+	if refusal := serverRefusal(err); refusal != nil && refusal.Number == errNoSuchThread {
+		// In every language, the message names the id that the server looked for.
+		return strings.Contains(refusal.Message, strconv.FormatInt(id, 10)), nil
+	}
+	return err == nil, err
 }
 
 // findTag reports whether the thread still serves the client that logged in with its tag.
-func (s *session) findTag(ctx context.Context, t thread) (bool, error) {
-	rows, refusal, err := s.ask(ctx, fmt.Sprintf("SELECT COUNT(*), SUM(PROCESSLIST_ID = %d AND ATTR_VALUE = '%s') "+
+func (k *killer) findTag(ctx context.Context, t thread) (bool, error) {
+	rows, refusal, err := k.session.ask(ctx, fmt.Sprintf("SELECT COUNT(*), SUM(PROCESSLIST_ID = %d AND ATTR_VALUE = '%s') "+
 		"FROM performance_schema.session_account_connect_attrs WHERE ATTR_NAME = '%s' LIMIT 1", t.id, t.tag, tagAttribute))
 	if err != nil {
 		return false, err
 	}
 	if refusal != nil || len(rows) == 0 || number(rows[0][0]) == 0 { // The killer has a tag too.
-		return false, errors.New("the server does not show whose thread it is; turn performance_schema on, or dial through Config.Dial")
+		return false, errTagsHidden
 	}
 	return number(rows[0][1]) > 0, nil
 }

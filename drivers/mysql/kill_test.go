@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	gomysql "github.com/go-sql-driver/mysql"
 
@@ -248,4 +249,31 @@ func TestRegistryKillEndsALeaseAndItsWork(t *testing.T) {
 	must.Get(r.reg.Kill(pool.Match{User: r.user}))(t)
 	r.is(wait(), sql.ErrConnDone)
 	r.wantNoCommit(unlock)
+}
+
+func TestKillsGoOnAfterManyCallsOfUUIDShort(t *testing.T) {
+	r := newRig(t)
+	unlock := r.lockRow()
+	cancel := r.block(2, r.open(mysql.Config{}))
+	r.exec(r.plain(""), "DO BENCHMARK(16777216, UUID_SHORT())")
+	cancel()
+	r.wantNoCommit(unlock)
+}
+
+func TestAThreadThatHasEndedIsNoMissedKill(t *testing.T) {
+	r := newRig(t)
+	proxy := r.proxy()
+	conn := r.connect(r.source(mysql.Config{}))
+	id := r.id(conn)
+	proxy.BlackHoleExisting()
+	r.admin("KILL " + id)
+	r.awaitThreads("TRUE", 0)
+	ctx, cancel := context.WithTimeout(background, 200*time.Millisecond)
+	defer cancel()
+	r.is(errOf(conn.ExecContext(ctx, "DO 1")), context.DeadlineExceeded)
+	conn.Close()
+	r.awaitNoSockets()
+	if stats := r.reg.Info().Stats[r.addr]; stats.ExtraDials != 1 || stats.KillMisses != 0 {
+		t.Errorf("%d logins and %d misses, want 1 and 0", stats.ExtraDials, stats.KillMisses)
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	gomysql "github.com/go-sql-driver/mysql"
 
+	"github.com/pconn/pconn/drivers/mysql/internal/shim"
 	"github.com/pconn/pconn/drivers/mysql/internal/wire"
 )
 
@@ -58,17 +59,36 @@ func (s *session) login(ctx context.Context, changes ...func(*gomysql.Config)) e
 	if err != nil {
 		// A server that has greeted is up. What fails later, such as TLS, is this key's
 		// trouble, and so is a dialer that pconn cannot see into.
-		own := c.ownRoute || s.tag != "" || s.socket != nil && s.socket.greeting != nil
-		return &dialError{redact(err, cfg.Passwd), faultOf(err, own)}
+		greeted := s.socket != nil && s.socket.greeted.Load()
+		own := c.ownRoute || s.tag != "" || greeted
+		if s.unfinished != nil {
+			s.finishLogin(holdAfter(err))
+		}
+		return &dialError{c.explainLogin(err, cfg), faultOf(err, own)}
 	}
 	var ok bool
 	if s.conn, ok = conn.(driverConn); !ok {
 		return errors.Join(errors.New("pconn: this version of go-sql-driver/mysql is not supported"), conn.Close())
 	}
 	if s.socket == nil {
-		s.socket = takeSocket(conn)
+		shim.WrapSocket(conn, s.useSocket)
 	}
 	return nil
+}
+
+// holdAfter returns how long a dial that was left with that error waits for its login. After a
+// timeout, callers wait for the error. After a cancellation, as by Shutdown, nobody does.
+func holdAfter(err error) time.Duration {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return 0
+	}
+	return holdSlotFor
+}
+
+// useSocket makes conn the session's socket, and returns what the driver is to use.
+func (s *session) useSocket(conn net.Conn) net.Conn {
+	s.socket = &socket{Conn: conn}
+	return s.socket.forDriver()
 }
 
 // withLoginTimeout takes the timeout over from the driver, which would not apply it to the handshake.
@@ -89,15 +109,15 @@ func (s *session) connect(ctx context.Context, cfg *gomysql.Config) (driver.Conn
 		tagged := cfg.Clone()
 		tagged.ConnectionAttributes = strings.TrimPrefix(cfg.ConnectionAttributes+","+tagAttribute+":"+s.tag, ",")
 		if s.connector.hasDriverOptions {
-			return connect(ctx, tagged) // A second start would run their BeforeConnect twice.
+			return shim.Connect(ctx, tagged) // A second start would run their BeforeConnect twice.
 		}
-		if conn, err := connectIfRegistered(ctx, tagged); !errors.Is(err, errNoDialer) {
+		if conn, err := shim.ConnectIfRegistered(ctx, tagged); !errors.Is(err, shim.ErrNoDialer) {
 			return conn, err
 		}
 		s.tag = ""
 		dial = new(net.Dialer).DialContext
 	}
-	cfg.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+	open := func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
@@ -105,19 +125,27 @@ func (s *session) connect(ctx context.Context, cfg *gomysql.Config) (driver.Conn
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = tcp.SetKeepAlive(true) // as the driver would, if it saw the type
 		}
-		s.socket = &socket{Conn: conn, listening: true}
-		return s.socket.forDriver(), nil
+		conn = s.useSocket(conn)
+		s.socket.listening = true
+		return conn, nil
 	}
-	if s.link == nil {
-		return connect(ctx, cfg)
+	if s.connector.hasDriverOptions { // Their BeforeConnect may change the address.
+		cfg.DialFunc = open
+		return shim.Connect(ctx, cfg)
 	}
-	socket, err := cfg.DialFunc(ctx, cfg.Net, cfg.Addr)
+
+	socket, err := open(ctx, cfg.Net, cfg.Addr)
 	if err != nil {
 		return nil, err
 	}
-	opened, conn, err := wire.Open(ctx, socket, cfg)
-	s.link.Link = opened
-	return conn, err
+	return s.shakeHands(ctx, func(ctx context.Context) (conn driver.Conn, err error) {
+		if s.link != nil {
+			s.link.Link, conn, err = wire.Open(ctx, socket, cfg)
+			return conn, err
+		}
+		cfg.DialFunc = func(context.Context, string, string) (net.Conn, error) { return socket, nil }
+		return shim.Connect(ctx, cfg)
+	})
 }
 
 // logOut returns with the socket closed. It first waits a moment for the server to close
@@ -135,6 +163,6 @@ func (s *session) logOut() {
 func (s *session) hangUp() {
 	s.hungUp.Store(true)
 	if s.socket != nil {
-		_ = s.socket.Conn.Close()
+		s.socket.hangUp()
 	}
 }

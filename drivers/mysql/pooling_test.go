@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -121,9 +122,9 @@ func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 	name := func(i int) string { return fmt.Sprintf("%s_%d", r.user, i) }
 	var sockets probe.Sockets
 	for i := range dbs {
-		r.ok(r.srv.CreateAccount(background, name(i), "", "")) // A password would only add hashing.
+		r.ok(r.srv.CreateAccount(background, name(i), password, ""))
 		dbs[i] = r.open(mysql.Config{
-			DSN: r.srv.DSN(name(i), "", ""), Dial: sockets.Dial,
+			DSN: r.srv.DSN(name(i), password, ""), Dial: sockets.Dial,
 			Pool: pool.Options{WaitTimeout: 5 * time.Minute, DialTimeout: time.Minute},
 		})
 		dbs[i].SetMaxIdleConns(50)
@@ -134,9 +135,9 @@ func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 	}
 	r.admin("FLUSH STATUS")
 	refused := r.counter("Connection_errors_max_connections") // MariaDB has just reset it.
-	together(callers, func(caller int) {
-		for i := range queries / callers {
-			tenant := (caller + i/4*37) % tenants
+	together(callers, func(int) {
+		for range queries / callers {
+			tenant := rand.IntN(tenants)
 			var user string
 			if err := dbs[tenant].QueryRow("SELECT CURRENT_USER()").Scan(&user); err != nil || user != name(tenant)+"@%" {
 				t.Errorf("tenant %s got %q, %v", name(tenant), user, err)

@@ -76,7 +76,7 @@ func (s *spec) obstacleToDatabases(cfg *gomysql.Config) string {
 		return "FreshSessions needs a login for each lease; use reuse=accounts"
 	case cfg.DBName == "":
 		return "a source has no database, and USE cannot select none; name one"
-	case strings.Contains(cfg.DBName, "\x00") || !isASCII(cfg.DBName) && strings.Contains(cfg.DBName, "`"):
+	case !isASCII(cfg.DBName) && strings.Contains(cfg.DBName, "`"):
 		return "the name of a database cannot be quoted in every charset; use reuse=accounts"
 	case len(s.config.Driver) > 0: // BeforeConnect can choose the account or the host by the database.
 		return driverTakesPart
@@ -126,26 +126,19 @@ func (c *connector) Movable(r *sqlconn.Real) bool {
 	case s.abandoned.Load(): // The kill would hit the next tenant.
 		return false
 	case c.reuse.mode == ReuseAccounts:
-		return s.link != nil
+		return s.mayChangeUser() && !s.link.groups.outdated()
 	}
 	return !s.tiedToDatabase
 }
 
 // Adopt implements driverapi.Mover.
 func (c *connector) Adopt(ctx context.Context, r *sqlconn.Real) error {
-	s := sessionOf(r)
-	if c.reuse.mode == ReuseDatabases {
-		return r.Move(func() error { return s.changeDatabase(ctx, c) })
-	}
-	if err := s.changeUser(ctx, r, c, forAnotherKey); err != nil {
-		return err
-	}
-	return r.Move(func() error { return s.learnSettings(ctx) })
+	return sessionOf(r).renew(ctx, r, c, forAnotherKey)
 }
 
 // noteNoMoves says once for each server why its connections do not move.
 func (c *connector) noteNoMoves(reason string) {
-	if _, noted := c.server.notedNoMoves.LoadOrStore(reason, true); !noted {
+	if c.server.isFirst(reason) {
 		c.log.Warn("pconn: reuse is set, but connections are dialed instead of moved", "server", c.server.name, "pool", c.name, "reason", reason)
 	}
 }

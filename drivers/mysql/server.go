@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pconn/pconn/internal/killqueue"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -17,13 +18,11 @@ const settingsLife = 10 * time.Second
 type server struct {
 	name       string
 	pulse      pulse
-	kills      killQueue
+	kills      *killqueue.Queue[thread]
 	statements statementAllowance
-	noted      sync.Once // that nothing can be killed here
-
-	links        linkPause
-	groups       groupCounters
-	notedNoMoves sync.Map // of reasons
+	links      linkPause
+	groups     groupCounters
+	logged     sync.Map // the topics that isFirst has been asked about
 
 	mu       sync.Mutex
 	settings map[keyhash.Digest]settings // by connector.shape
@@ -33,8 +32,14 @@ var servers shared[server]
 
 func serverOf(registry *pool.Registry, name string) *server {
 	return servers.of(registry, name, func() *server {
-		return &server{name: name, settings: make(map[keyhash.Digest]settings)}
+		return &server{name: name, kills: killqueue.New[thread](killConfig), settings: make(map[keyhash.Digest]settings)}
 	})
+}
+
+// isFirst is true once for each topic, which is then logged. There must be few topics.
+func (s *server) isFirst(topic string) bool {
+	_, logged := s.logged.LoadOrStore(topic, true)
+	return !logged
 }
 
 func (s *server) forgetSettings() {

@@ -45,10 +45,11 @@ type session struct {
 	tiedToDatabase  bool // by what PrepareSession has done there
 	stale           bool // it has its last borrower's variables, and is renewed before the next
 	mayLackDatabase bool // it has dropped one, and has not selected its own since
-	keptStatements  int  // its part of the server's statementAllowance
+	idleStatements  int  // its part of the server's statementAllowance
 	lease           leaseRecord
 	kept            keptState
-	victim          *victim // once the thread has been queued for a kill
+	unfinished      *handshake      // a login that its caller has left
+	killed          <-chan struct{} // set once a kill has begun, and closed when that is over
 
 	hungUp    atomic.Bool // pconn has closed the socket
 	abandoned atomic.Bool // the server may still be working for a caller who has left
@@ -142,16 +143,22 @@ func (s *session) Sending(statement sqlconn.Statement, tx sqlconn.TxState) error
 		s.link.groups.sending(statement, effect)
 		lease.mayHold = lease.mayHold || mayHold(statement, effect)
 	}
-	s.mayLackDatabase = s.mayLackDatabase || effect.Drops() && s.database != ""
+	if effect.Drops() && s.database != "" {
+		s.mayLackDatabase = true
+	}
 	if c.sessions == KeepSessions {
 		s.noteKept(statement, effect, tx)
 	} else {
-		changes := statement.Unseen || effect.Changes() || effect.Calls() && !c.cleanRoutines
+		routineMayChange := effect.Calls() && !c.cleanRoutines
+		changes := statement.Unseen || effect.Changes() || routineMayChange
 		lease.changed = lease.changed || changes || effect.Begins()
 	}
 
 	// CALL p(@x) works, and yet is of no use as a lease's only statement.
-	lease.worked = lease.worked || !effect.OnlySession() && (lease.used || effect.NeedsConn() == "")
+	uselessAlone := !lease.used && effect.NeedsConn() != ""
+	if !effect.OnlySession() && !uselessAlone {
+		lease.worked = true
+	}
 	if !lease.worked && len(lease.changes) < maxChanges {
 		lease.changes = append(lease.changes, statement.Text)
 	}
@@ -171,19 +178,13 @@ func (s *session) Return(verdict sqlconn.Verdict) sqlconn.Verdict {
 	if lease.changed && !lease.worked {
 		c.warnOfLostChanges(lease.changes)
 	}
-	switch {
-	case s.hungUp.Load() || !s.conn.IsValid():
+	if s.hungUp.Load() || !s.conn.IsValid() {
 		return sqlconn.Broken
-	case s.preparing:
-		return verdict
-	case lease.useless:
-		verdict = sqlconn.Broken
-	case lease.changed && verdict == sqlconn.Reusable && s.renewLater(&lease):
-	case lease.changed || c.sessions == FreshSessions:
-		verdict = max(verdict, sqlconn.Dirty)
-	case verdict == sqlconn.Dirty && s.kept.changed && !s.kept.inTx && s.tidy(rollback):
-		verdict = sqlconn.Reusable // A forgotten sql.Tx need not cost the rest of a kept session.
 	}
+	if s.preparing {
+		return verdict
+	}
+	verdict = s.judge(verdict, &lease)
 
 	switch {
 	case verdict == sqlconn.Dirty && s.renewable(): // RenewNow frees the locks.
@@ -201,6 +202,26 @@ func (s *session) Return(verdict sqlconn.Verdict) sqlconn.Verdict {
 		}
 		if !s.tidy(rollback) {
 			return sqlconn.Broken
+		}
+	}
+	return verdict
+}
+
+// judge adds what the lease has done to its session to the verdict so far.
+func (s *session) judge(verdict sqlconn.Verdict, lease *leaseRecord) sqlconn.Verdict {
+	onlyChanged := lease.changed && verdict == sqlconn.Reusable
+	// A forgotten sql.Tx need not cost the rest of a kept session.
+	onlyForgotTx := verdict == sqlconn.Dirty && s.kept.changed && !s.kept.inTx
+	switch {
+	case lease.useless:
+		return sqlconn.Broken
+	case onlyChanged && s.mayRenewLater(lease):
+		s.stale = true
+	case lease.changed || s.connector.sessions == FreshSessions:
+		return max(verdict, sqlconn.Dirty)
+	case onlyForgotTx:
+		if s.tidy(rollback) {
+			return sqlconn.Reusable
 		}
 	}
 	return verdict
@@ -233,10 +254,17 @@ func (s *session) Close() error {
 		s.connector.sessionLost.Store(true)
 		s.setAtStake(false)
 	}
+	s.AllowStatements(0)
+	if s.unfinished != nil { // It runs no borrower's work, and a kill would break the login off.
+		s.finishLogin(holdSlotFor)
+		return nil
+	}
 	s.logOut()
-	s.KeepStatements(0)
 	if s.abandoned.Load() {
-		<-s.startKill()
+		s.startKill()
+	}
+	if s.killed != nil {
+		<-s.killed
 	}
 	return nil
 }

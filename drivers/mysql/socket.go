@@ -2,9 +2,11 @@ package mysql
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"io"
 	"net"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,8 +21,56 @@ type socket struct {
 	// lingers makes Close wait until the server has closed its end.
 	lingers atomic.Bool
 
-	listening bool   // for the greeting
-	greeting  []byte // its start; nil if the server has sent nothing
+	greeted   atomic.Bool // the server has sent something
+	listening bool        // for the greeting
+	greeting  []byte      // its start
+
+	firstUse sync.Once // by a write, or by closeIfSilent
+	hasSent  bool
+
+	mu         sync.Mutex
+	cut        bool               // hangUp has been called
+	leaveLogin context.CancelFunc // set while a login is protected from hangUp
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.firstUse.Do(func() { s.hasSent = true })
+	return s.Conn.Write(p)
+}
+
+// closeIfSilent closes the socket if nothing has been sent on it, and reports whether that is so.
+func (s *socket) closeIfSilent() bool {
+	s.firstUse.Do(func() { _ = s.Conn.Close() })
+	return !s.hasSent
+}
+
+// hangUp closes the socket. If a login is protected, it only sends away whoever waits for
+// that, and the socket is closed by unprotect.
+func (s *socket) hangUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cut = true
+	if s.leaveLogin != nil {
+		s.leaveLogin()
+	} else {
+		_ = s.Conn.Close()
+	}
+}
+
+// protect keeps the socket open for a login. leave ends the wait for it.
+func (s *socket) protect(leave context.CancelFunc) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leaveLogin = leave
+}
+
+func (s *socket) unprotect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leaveLogin = nil
+	if s.cut {
+		_ = s.Conn.Close()
+	}
 }
 
 // forDriver returns s with a SyscallConn method if it has one beneath it. Without
@@ -40,6 +90,7 @@ type syscallSocket struct {
 func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if s.listening && n > 0 {
+		s.greeted.Store(true)
 		s.greeting = append(s.greeting, p[:min(n, maxGreeting)]...)
 		_, complete := s.greetingID()
 		s.listening = !complete && len(s.greeting) < maxGreeting

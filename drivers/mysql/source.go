@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -28,7 +29,7 @@ type Source struct {
 type spec struct {
 	config Config
 	parsed *dsn.DSN
-	// unique stands for the callbacks, which only a Source and its tenants are known to share.
+	// unique stands for the callbacks, which only a Source and its tenants are known to have in common.
 	unique string
 }
 
@@ -76,6 +77,9 @@ func (s spec) member() (*member, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(connstr.CheckName("user", first.User), connstr.CheckName("database", first.DBName)); err != nil {
+		return nil, err
+	}
 	if _, err := gomysql.NewConnector(first); err != nil {
 		return nil, fmt.Errorf("pconn: the driver refuses the options in Driver: %w", err)
 	}
@@ -119,7 +123,7 @@ func (s *Source) Reset() { s.source.Pool.Reset() }
 // String returns the key, which shows no secret.
 func (s *Source) String() string { return s.Key().String() }
 
-// sources spares Connect the parsing.
+// sources saves Connect the parsing.
 var sources connstr.Cache[*Source]
 
 func sourceOf(dsn string) (*Source, error) {

@@ -34,11 +34,11 @@ func (a *statementAllowance) exchange(had, wanted, serverLimit int) int {
 	return granted
 }
 
-func (s *session) KeepStatements(prepared int) int {
-	if prepared > ownStatements || prepared != s.keptStatements {
-		s.keptStatements = s.connector.server.statements.exchange(s.keptStatements, prepared, s.settings.maxStatements)
+func (s *session) AllowStatements(prepared int) int {
+	if prepared > ownStatements || prepared != s.idleStatements {
+		s.idleStatements = s.connector.server.statements.exchange(s.idleStatements, prepared, s.settings.maxStatements)
 	}
-	return s.keptStatements
+	return s.idleStatements
 }
 
 func (s *session) StatementsFull(err error) bool {

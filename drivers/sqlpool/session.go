@@ -57,4 +57,4 @@ func (s *session) Close() error { return s.conn.Close() }
 func (*session) Sending(sqlconn.Statement, sqlconn.TxState) error { return nil }
 func (*session) Failed(error, bool) bool                          { return false }
 func (*session) StatementsFull(error) bool                        { return false }
-func (*session) KeepStatements(prepared int) int                  { return prepared }
+func (*session) AllowStatements(prepared int) int                 { return prepared }

@@ -28,15 +28,15 @@ type Real struct {
 
 	// mu is held for each call into the driver, since a lease can be revoked, and
 	// the connection closed, while its borrower still uses it.
-	mu       sync.Mutex
-	kept     statements
-	leases   uint64 // how many have begun
-	rows     int    // open result sets
-	spareRow []byte // for the next of them
-	tx       TxState
-	pinged   bool // by the pool, since the last lease began
-	broken   bool // in a state that the next borrower must not meet
-	closed   bool
+	mu         sync.Mutex
+	statements statements
+	leases     uint64 // how many have begun
+	rows       int    // open result sets
+	rowBuffer  []byte // for the next of them
+	tx         TxState
+	pinged     bool // by the pool, since the last lease began
+	broken     bool // in a state that the next borrower must not meet
+	closed     bool
 }
 
 // NewReal wraps a connection that was just dialed.
@@ -58,9 +58,12 @@ func (r *Real) returned() {
 // Session returns what NewReal was given.
 func (r *Real) Session() Session { return r.session }
 
-// Prepare runs a user's hook on a connection that has just logged in. After an error or a
-// panic, the caller closes the connection with [Connector.Close].
+// Prepare runs a user's hook, unless it is nil, on a connection that has just logged in. After
+// an error or a panic, the caller closes the connection with [Connector.Close].
 func (r *Real) Prepare(hook func(*sql.Conn) error) error {
+	if hook == nil {
+		return nil
+	}
 	// A renewal at checkout runs within a lease, which the hook's own must not end.
 	onReturn := r.onReturn
 	r.onReturn = nil
@@ -70,11 +73,11 @@ func (r *Real) Prepare(hook func(*sql.Conn) error) error {
 	p.v.source, p.v.pinned, p.v.real = new(Source), true, r
 	defer p.Close()
 	if err := hook(p.SQL()); err != nil {
-		return err
+		return fmt.Errorf("the PrepareSession hook failed: %w", err)
 	}
 	p.Close()
 	if r.verdict != Reusable {
-		return errors.New("it left rows or a transaction open, or the connection broken")
+		return errors.New("the PrepareSession hook failed: it left rows or a transaction open, or the connection broken")
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package sqlconn
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 
 	"github.com/pconn/pconn/pool"
@@ -15,8 +16,8 @@ type Renewer interface {
 	RenewIfDue(ctx context.Context, r *Real)
 }
 
-// renew returns the verdict that is left once the session has had its chance.
-func (r *Real) renew(v Verdict) Verdict {
+// renewIfDirty returns the verdict that is left once the session has had its chance.
+func (r *Real) renewIfDirty(v Verdict) Verdict {
 	if v != Dirty {
 		return v
 	}
@@ -26,43 +27,65 @@ func (r *Real) renew(v Verdict) Verdict {
 	return Dirty
 }
 
-// Move runs what readies r for its next borrower, in place of the checkout's ping. The
-// prepared statements are closed first, since they would go on reading the old schema.
-func (r *Real) Move(ready func() error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return pool.ErrShutdown
-	}
-	r.shed(everyStatement)
-	if r.broken {
-		return driver.ErrBadConn
-	}
-	r.broken = true // until ready has returned
-	if err := ready(); err != nil {
-		return err
-	}
-	r.broken = false
-	r.pinged = true
-	return nil
+// Renewal is the steps by which a connection gets a session that is fit for another borrower,
+// who may be of another key.
+type Renewal struct {
+	// Begin changes the session, and returns the driver's connection to use from now on.
+	Begin func() (driver.Conn, error)
+	// EndsSession says that Begin ends the old session on the server, with its statements and
+	// its transaction. Otherwise the statements are closed first, since they would go on
+	// reading the old schema.
+	EndsSession bool
+	// Hook, if set, is the user's, and follows as in [Real.Prepare].
+	Hook func(*sql.Conn) error
+	// Finish, if set, comes last.
+	Finish func() error
+	// StandsInForPing says that a borrower is waiting, for whom the renewal proves the connection.
+	StandsInForPing bool
 }
 
-// Replace gives r the driver's connection that login returns. The login must end the old
-// session, with its statements and its transaction.
-func (r *Real) Replace(login func() (driver.Conn, error)) error {
+// Renew carries a renewal out. After an error or a panic, the connection must be closed.
+func (r *Real) Renew(renewal Renewal) error {
+	if err := r.step(func() error { return r.beginLocked(renewal) }); err != nil {
+		return err
+	}
+	// The hook borrows the connection as any caller does, so it runs without the lock.
+	if err := r.Prepare(renewal.Hook); err != nil {
+		return err
+	}
+	return r.step(func() error {
+		r.pinged = renewal.StandsInForPing
+		if renewal.Finish == nil {
+			return nil
+		}
+		return renewal.Finish()
+	})
+}
+
+// step runs f under the lock. The connection is broken unless f returns nil.
+func (r *Real) step(f func() error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
 		return pool.ErrShutdown
 	}
-	r.kept = statements{}
-	r.tx = NoTx
-	r.broken = true // until login has returned
-	conn, err := login()
-	if err != nil {
-		return err
+	succeeded := false
+	defer func() { r.broken = !succeeded }()
+	err := f()
+	succeeded = err == nil
+	return err
+}
+
+func (r *Real) beginLocked(renewal Renewal) error {
+	if renewal.EndsSession {
+		r.statements = statements{}
+		r.tx = NoTx
+	} else if r.shed(everyStatement); r.broken {
+		return driver.ErrBadConn
 	}
-	r.conn = conn
-	r.broken = false
-	return nil
+	conn, err := renewal.Begin()
+	if err == nil {
+		r.conn = conn
+	}
+	return err
 }

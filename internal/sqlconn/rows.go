@@ -30,8 +30,8 @@ func (v *virtual) openRows(ctx context.Context, r *Real, query func(context.Cont
 		return nil, err
 	}
 	r.rows++
-	rs := &rows{v: v, ctx: ctx, inner: inner, row: r.spareRow, unwatch: unwatch}
-	r.spareRow = nil
+	rs := &rows{v: v, ctx: ctx, inner: inner, row: r.rowBuffer, unwatch: unwatch}
+	r.rowBuffer = nil
 	return rs, nil
 }
 
@@ -69,7 +69,7 @@ func (rs *rows) Close() error {
 	_ = rs.v.use(func(r *Real) error {
 		r.rows--
 		if cap(rs.row) <= maxSpareRow {
-			r.spareRow = rs.row
+			r.rowBuffer = rs.row
 		}
 		// Closing reads what is left, with no context to stop it.
 		err = r.bounded(rs.ctx, rs.inner.Close)

@@ -20,9 +20,9 @@ type Session interface {
 	Failed(err error, rowsOpen bool) (resetPool bool)
 	// StatementsFull reports whether err says that the server can prepare no more.
 	StatementsFull(err error) bool
-	// KeepStatements returns how many of its prepared statements the connection may keep
+	// AllowStatements returns how many of its prepared statements the connection may hold
 	// while it is idle.
-	KeepStatements(prepared int) int
+	AllowStatements(prepared int) int
 	// Return ends a lease that has no open rows. It gets the verdict so far, which is Dirty
 	// under an open sql.Tx, and returns the final one.
 	Return(v Verdict) Verdict

@@ -139,7 +139,7 @@ func (session) Ping(context.Context) error         { return nil }
 func (session) Resume(context.Context, bool) error { return nil }
 func (session) Failed(err error, _ bool) bool      { return errors.Is(err, errUseless) }
 func (session) StatementsFull(error) bool          { return false }
-func (s session) KeepStatements(int) int           { return s.r.keep }
+func (s session) AllowStatements(int) int          { return s.r.keep }
 
 func (session) Watch(ctx context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() {}

@@ -92,30 +92,30 @@ func (s *stmt) Query(values []driver.Value) (driver.Rows, error) {
 
 func (s *stmt) run(ctx context.Context, args []driver.NamedValue, send func(*Real, driver.Stmt, []driver.NamedValue) error) error {
 	return s.v.borrowAndUse(ctx, func(r *Real) error {
-		k, err := r.find(ctx, s)
+		p, err := r.find(ctx, s)
 		if err != nil {
 			return err
 		}
-		if args, err = convert(r.conn, k.inner, args); err != nil {
+		if args, err = convert(r.conn, p.inner, args); err != nil {
 			return err
 		}
 		switch {
-		case k.accepts(args):
-		case k.born == r.leases:
+		case p.accepts(args):
+		case p.born == r.leases:
 			// Prepared anew, it could change its meaning, as after USE.
-			r.spoil(k)
+			r.spoil(p)
 		default:
-			r.shedText(s.Text, func(other *kept) bool { return other == k })
-			if k, err = r.prepare(ctx, s); err != nil {
+			r.shedText(s.Text, func(other *prepared) bool { return other == p })
+			if p, err = r.prepare(ctx, s); err != nil {
 				return err
 			}
-			k.accepts(args)
+			p.accepts(args)
 		}
 		if err := r.sending(s.Statement); err != nil {
 			return err
 		}
-		if err = send(r, k.inner, args); err != nil {
-			r.spoil(k)
+		if err = send(r, p.inner, args); err != nil {
+			r.spoil(p)
 		}
 		return err
 	})

@@ -90,7 +90,7 @@ func (v *virtual) giveBackLocked(verdict Verdict) {
 			lease.Release()
 		}
 	}()
-	r.verdict = r.renew(r.finish(verdict))
+	r.verdict = r.renewIfDirty(r.finish(verdict))
 }
 
 // use runs f on the real connection of the current lease.
@@ -185,7 +185,9 @@ func (v *virtual) check() error {
 	}
 	return v.use(func(r *Real) error {
 		validator, ok := r.conn.(driver.Validator)
-		if r.broken || ok && r.rows == 0 && !validator.IsValid() {
+		canAsk := ok && r.rows == 0 // Unread rows make even a live connection invalid.
+		invalid := canAsk && !validator.IsValid()
+		if r.broken || invalid {
 			return driver.ErrBadConn
 		}
 		return nil

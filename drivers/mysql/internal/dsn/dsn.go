@@ -15,6 +15,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/shim"
 	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -62,6 +63,8 @@ type DSN struct {
 	Socket keyhash.Secret
 	// Compress tells whether the string asks for compression.
 	Compress bool
+	// Variables are the options that were taken for session variables.
+	Variables VariableNames
 
 	variables    []string // the names of Config.Params, in the order written
 	tlsFiles     tlsFiles
@@ -109,7 +112,7 @@ func parse(s, defaultNetwork string) (*DSN, error) {
 		// Each option has passed alone, and this is the one rule that spans two.
 		return nil, errors.New("pconn: interpolateParams is unsafe with this charset or collation; use utf8mb4, or drop interpolateParams")
 	}
-	d.variables = o.variableOrder()
+	d.variables, d.Variables = o.variableOrder(), o.asTyped
 	// A key folds the case of host names, and another network's address may be none.
 	route := p.network
 	if !isTCP(route) {
@@ -138,20 +141,18 @@ func parse(s, defaultNetwork string) (*DSN, error) {
 	return d, nil
 }
 
-// KeepVariableOrder makes the driver set the string's session variables in the order
-// written, where older drivers follow the order of a map. The driver sends
-// "SET name = value", so the first variable's value can carry the others.
-func (d *DSN) KeepVariableOrder(cfg *mysql.Config) {
-	first := ""
-	for _, name := range d.variables {
-		value, ok := cfg.Params[name]
-		switch {
-		case !ok:
-		case first == "":
-			first = name
-		default:
-			cfg.Params[first] += ", " + name + " = " + value
-			delete(cfg.Params, name)
+// KeepVariableOrder makes the driver set the string's session variables in the order written.
+func (d *DSN) KeepVariableOrder(cfg *mysql.Config) { shim.OrderVariables(cfg, d.variables) }
+
+// VariableNames are the names of options, spelt as they were typed.
+type VariableNames []string
+
+// QuotedIn returns the one that a server's message quotes. The server has got it in lower case.
+func (names VariableNames) QuotedIn(message string) (name string, found bool) {
+	for _, name := range names {
+		if strings.Contains(message, "'"+strings.ToLower(name)+"'") {
+			return name, true
 		}
 	}
+	return "", false
 }

@@ -64,6 +64,7 @@ type options struct {
 	driver     map[string]string // by the driver's name, encoded for its parser
 	translated map[string]string // likewise, from other drivers' options
 	variables  []string          // name=value, encoded likewise; their order matters
+	asTyped    VariableNames
 	tls        tlsOptions
 	pool       pool.Options
 	Behaviour
@@ -90,7 +91,8 @@ func (o *options) read(p *parts, option string) error {
 	rawName, raw, hasValue := strings.Cut(option, "=")
 	name, nameErr := url.PathUnescape(rawName)
 	value, valueErr := url.PathUnescape(raw)
-	name = strings.ToLower(strings.TrimSpace(name))
+	asTyped := strings.TrimSpace(name)
+	name = strings.ToLower(asTyped)
 	foreign, isForeign := findForeign(name)
 	switch {
 	case !hasValue && !aboutTLS.MatchString(rawName) && !connstr.IsPoolOption(name):
@@ -151,6 +153,7 @@ func (o *options) read(p *parts, option string) error {
 			o.driver[rawName] = reescape(raw)
 			return nil
 		}
+		o.asTyped = append(o.asTyped, asTyped)
 		return o.readVariable(name, raw)
 	}
 	return nil
@@ -211,7 +214,7 @@ func driverAccepts(name, value string) bool {
 	return err == nil
 }
 
-// reescape returns a validly escaped value with its meaning to the driver kept,
+// reescape returns a validly escaped value that means the same to the driver,
 // '+' as a space included, and without the bare '/' that would mislead its parser.
 func reescape(raw string) string { return strings.ReplaceAll(raw, "/", "%2F") }
 

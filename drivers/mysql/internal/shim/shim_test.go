@@ -1,4 +1,4 @@
-package mysql
+package shim
 
 import (
 	"context"
@@ -26,6 +26,14 @@ type (
 	}
 )
 
+func socketOf(conn driver.Conn) (found net.Conn) {
+	WrapSocket(conn, func(socket net.Conn) net.Conn {
+		found = socket
+		return socket
+	})
+	return found
+}
+
 func TestNoSocketIsTakenFromADriverThatDiffers(t *testing.T) {
 	raw := new(net.TCPConn)
 	for name, conn := range map[string]driver.Conn{
@@ -35,11 +43,11 @@ func TestNoSocketIsTakenFromADriverThatDiffers(t *testing.T) {
 		"no pointer":    asToday{rawConn: raw},
 		"a nil pointer": (*asToday)(nil),
 	} {
-		if takeSocket(conn) != nil {
+		if socketOf(conn) != nil {
 			t.Errorf("%s: a socket was taken", name)
 		}
 	}
-	if s := takeSocket(&asToday{rawConn: raw}); s == nil || s.Conn != raw {
+	if socketOf(&asToday{rawConn: raw}) != raw {
 		t.Error("no socket was taken from today's driver")
 	}
 }
@@ -52,7 +60,7 @@ func TestOnlyTheDriversOwnDialIsStopped(t *testing.T) {
 	cfg := gomysql.NewConfig()
 	cfg.Net, cfg.Addr = "tcp", listener.Addr().String()
 	_ = listener.Close()
-	if _, err := connectIfRegistered(t.Context(), cfg); !errors.Is(err, errNoDialer) {
+	if _, err := ConnectIfRegistered(t.Context(), cfg); !errors.Is(err, ErrNoDialer) {
 		t.Errorf("got %v; this driver dials in a way that dialWatch does not know", err)
 	}
 
@@ -60,7 +68,7 @@ func TestOnlyTheDriversOwnDialIsStopped(t *testing.T) {
 	cfg.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
-	_, err = connectIfRegistered(t.Context(), cfg)
+	_, err = ConnectIfRegistered(t.Context(), cfg)
 	if _, dialed := errors.AsType[*net.OpError](err); !dialed {
 		t.Errorf("got %v, want the dial's own error", err)
 	}

@@ -70,8 +70,8 @@ func (l *Link) Greeting() Greeting { return l.greeting }
 // ChangeUser ends the session, closes the driver's connection, and logs in anew as cfg
 // says. The TLS stays that of the first login. On failure the socket is closed.
 //
-// The statements in last, which must return no rows, run in the old session. They share
-// a round trip with the login, and the first that fails is the error.
+// The statements in last, which must return no rows, run in the old session. They go
+// in one round trip with the login, and the first that fails is the error, unless the login fails too.
 func (l *Link) ChangeUser(ctx context.Context, cfg *mysql.Config, last ...string) (driver.Conn, error) {
 	// An unread answer would be taken for the server's consent.
 	if v, ok := l.conn.(driver.Validator); !ok || !v.IsValid() {

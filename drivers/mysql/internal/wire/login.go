@@ -40,6 +40,8 @@ type login struct {
 	driverSequence, serverSequence byte // of the next packet
 	packets                        int  // from the server
 
+	refusedStatement []byte // the server's first error for a statement in last
+
 	responded     bool // the driver has answered the greeting
 	plugin        string
 	unknownPlugin bool
@@ -75,17 +77,12 @@ func (in *login) fromServer() error {
 		return err
 	}
 	switch {
-	case payload[0] == packetError:
-		if len(payload) < 9 { // Older drivers panic.
-			return in.fail(errMalformed)
-		}
-		in.decided = true
+	case payload[0] == packetError && len(payload) < 9: // Older drivers panic.
+		return in.fail(errMalformed)
 	case len(in.last) > 0:
-		in.last = in.last[1:]
-		if payload[0] != packetOK || sequence != 1 {
-			return in.fail(errMalformed)
-		}
-		return nil
+		return in.statementAnswered(sequence, payload)
+	case payload[0] == packetError:
+		in.decided = true
 	case sequence != in.serverSequence:
 		return in.fail(errMalformed)
 	case in.link.rawGreeting == nil:
@@ -97,6 +94,9 @@ func (in *login) fromServer() error {
 			return in.fail(errMalformed)
 		}
 		in.decided = true
+		if in.refusedStatement != nil {
+			payload = in.refusedStatement
+		}
 	case payload[0] == packetAuthSwitch:
 		name, scramble, _ := bytes.Cut(payload[1:], []byte{0})
 		in.usePlugin(string(name))
@@ -110,6 +110,22 @@ func (in *login) fromServer() error {
 	}
 	in.toDriver = appendPacket(nil, in.driverSequence, payload)
 	in.driverSequence++
+	return nil
+}
+
+// statementAnswered takes the answer to one of the old session's last statements. The change
+// of user has been sent behind them, and the server would count it as a wrong password if it
+// were broken off. So the driver is told of a refusal only in place of the login's success.
+func (in *login) statementAnswered(sequence byte, payload []byte) error {
+	in.last = in.last[1:]
+	switch {
+	case payload[0] == packetError:
+		if in.refusedStatement == nil {
+			in.refusedStatement = payload
+		}
+	case payload[0] != packetOK || sequence != 1:
+		return in.fail(errMalformed)
+	}
 	return nil
 }
 
@@ -137,8 +153,9 @@ func (in *login) usePlugin(name string) {
 // TLS. The driver, which knows of no TLS, would ask for an RSA key, and that request
 // would be taken for a wrong password.
 func (in *login) asksForPassword(payload []byte) bool {
-	return in.link.encrypted && (in.plugin == pluginCachingSHA2 && bytes.Equal(payload, wantsFullLogin) ||
-		in.plugin == pluginSHA256 && payload[0] == packetAuthSwitch)
+	cacheMissed := in.plugin == pluginCachingSHA2 && bytes.Equal(payload, wantsFullLogin)
+	switchedToSHA256 := in.plugin == pluginSHA256 && payload[0] == packetAuthSwitch
+	return in.link.encrypted && (cacheMissed || switchedToSHA256)
 }
 
 // write takes one whole packet from the driver.
