@@ -49,9 +49,25 @@ type Mover[C any] interface {
 	Adopt(ctx context.Context, c C) error
 }
 
-// PasswordError is for an Adopt or a Ping that logged in again, and was refused. The pool
-// takes it for a failed dial, and does not repeat it: servers count wrong passwords, and
-// lock the account.
+// Watcher is the connector of a pool that watches its server on behalf of all the others. Its
+// callers are under no class or cap, go before all others, and count in the budgets. Where
+// those are large enough, one slot is kept back for the pool, from its first checkout until
+// it is Reset or has long been unused.
+type Watcher interface {
+	WatchesHost()
+}
+
+// MissingError is for a Dial that was refused for want of a database, or of the right to use
+// it. A program may be about to create that, so no later caller gets this error without a
+// dial of its own.
+type MissingError struct{ Err error }
+
+func (e MissingError) Error() string { return e.Err.Error() }
+func (e MissingError) Unwrap() error { return e.Err }
+
+// PasswordError is for a Dial whose password was refused, and for an Adopt or a Ping that
+// logged in again with that result. The pool takes it for a failed dial, and does not repeat
+// it for the same caller: servers count wrong passwords, and lock the account.
 type PasswordError struct{ Err error }
 
 func (e PasswordError) Error() string { return e.Err.Error() }
