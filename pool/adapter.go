@@ -14,6 +14,7 @@ type dialer interface {
 	adopt(ctx context.Context, r resource) error
 	classify(err error) Fault
 	sameType(other dialer) bool
+	sharedUse(r resource) func() driverapi.SharedUse
 }
 
 type resource interface {

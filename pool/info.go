@@ -39,7 +39,7 @@ type PoolInfo struct {
 	InUse, InPool int
 	// Dialing and Closing count the connections on their way in and out.
 	Dialing, Closing int
-	// Waiting counts the callers who wait for a connection.
+	// Waiting counts the callers who wait for a connection, and the operations that wait inside a shared client.
 	Waiting int
 	// Full is the limit at which they wait.
 	Full Limit
@@ -62,6 +62,8 @@ type PoolInfo struct {
 	Backoff time.Duration
 	// LastError is that of its last dial, if that failed.
 	LastError string
+	// SharedClient is nil unless the pool has lent a shared MongoDB client.
+	SharedClient *SharedClientInfo
 }
 
 // ServerInfo describes a server's budget.
@@ -141,7 +143,8 @@ const infoBatch = 256
 // Info describes the registry. With many pools it takes the lock several times, so
 // each entry is exact, but they may not all be of the same moment.
 func (r *Registry) Info() Info {
-	info, counted := r.collect()
+	info, counted, shared := r.collect()
+	info.addSharedUse(shared)
 	info.Stats = make(map[string]Stats, len(counted))
 	for name, c := range counted {
 		info.Stats[name] = c.public()
@@ -168,7 +171,7 @@ func (r *Registry) Info() Info {
 	return info
 }
 
-func (r *Registry) collect() (info Info, counted map[string]counters) {
+func (r *Registry) collect() (info Info, counted map[string]counters, shared []sharedConn) {
 	counted = map[string]counters{}
 	now, read := r.lock(), 0
 	defer r.unlock()
@@ -183,6 +186,7 @@ func (r *Registry) collect() (info Info, counted map[string]counters) {
 	}
 	for p := range r.allPools {
 		if p.server != nil {
+			shared = append(shared, p.sharedConnsLocked(len(info.Pools), now)...)
 			info.Pools = append(info.Pools, p.infoLocked(now))
 			pause(1 + p.conns.Len())
 		}
@@ -202,7 +206,7 @@ func (r *Registry) collect() (info Info, counted map[string]counters) {
 	for name, hosts := range r.clusters {
 		info.Clusters = append(info.Clusters, ClusterInfo{name, slices.Clone(hosts)})
 	}
-	return info, counted
+	return info, counted, shared
 }
 
 func (r *Registry) classInfoLocked() (classes []ClassInfo) {

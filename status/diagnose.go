@@ -16,21 +16,22 @@ const maxNamed = 3
 type kind string
 
 const (
-	poolFull       kind = "pool_full"
-	serverFull     kind = "server_budget_full"
-	shareFull      kind = "fleet_share_full"
-	processFull    kind = "process_budget_full"
-	refusing       kind = "server_full"
-	dialsFailing   kind = "dials_failing"
-	fleetUnhealthy kind = "fleet_unhealthy"
-	classFull      kind = "class_full"
-	capFull        kind = "cap_full"
-	paused         kind = "paused"
-	slowLogins     kind = "logins"
-	slowServer     kind = "server_slow"
-	nested         kind = "nested_checkouts"
-	overloaded     kind = "overloaded"
-	noPrimary      kind = "no_primary"
+	poolFull         kind = "pool_full"
+	sharedClientFull kind = "shared_client_full"
+	serverFull       kind = "server_budget_full"
+	shareFull        kind = "fleet_share_full"
+	processFull      kind = "process_budget_full"
+	refusing         kind = "server_full"
+	dialsFailing     kind = "dials_failing"
+	fleetUnhealthy   kind = "fleet_unhealthy"
+	classFull        kind = "class_full"
+	capFull          kind = "cap_full"
+	paused           kind = "paused"
+	slowLogins       kind = "logins"
+	slowServer       kind = "server_slow"
+	nested           kind = "nested_checkouts"
+	overloaded       kind = "overloaded"
+	noPrimary        kind = "no_primary"
 )
 
 var kindOf = map[pool.Limit]kind{
@@ -46,21 +47,22 @@ var kindOf = map[pool.Limit]kind{
 }
 
 var advice = map[kind]string{
-	poolFull:       "Raise this pool's MaxOpen (pool_max_open in its connection string), or return its connections sooner. If the oldest lease only grows, set LeakAfter to log who has it.",
-	serverFull:     "Cap the pool that holds the most (Registry.Cap), or raise MaxConnsPerServer (while running: SetServerLimit) if the server has room.",
-	shareFull:      "Cap the pool that holds the most (Registry.Cap), or raise the fleet's MaxConns if the server has room. A share that is below a fair one grows by itself.",
-	processFull:    "Cap the pool that holds the most (Registry.Cap), or raise MaxConns (while running: SetMaxConns) if the open-file limit has room.",
-	refusing:       "Raise the server's own limit on connections, or lower MaxConnsPerServer in the processes that use it.",
-	dialsFailing:   "Mend what the error names. Dials resume by themselves.",
-	fleetUnhealthy: "Check etcd and the network to it. The process rejoins by itself, unless it has called Leave or closed its etcd client.",
-	classFull:      "If that class should get more, raise its Max or lower the others' Reserved (Registry.SetClass).",
-	capFull:        "If they should get more, raise or lift the cap (Registry.Cap).",
-	paused:         "Resume it once it is back (Registry.Resume).",
-	slowLogins:     "Raise the budget so that more connections stay open, or MaxDialsPerServer if the server is idle.",
-	slowServer:     "Look at the server's load and at the network. More connections would make it slower.",
-	nested:         "Inside a transaction or on a connection, use that one and not the pool. Until that is mended, raise the limit that is full.",
-	overloaded:     "Shed load, or give the work that matters a class with a higher Priority (Registry.SetClass).",
-	noPrimary:      "Leave exactly one host writable. Writes resume by themselves.",
+	sharedClientFull: "Raise its MaxOpen (maxPoolSize in the connection string), or give the busiest database a PersistID, and so a client, of its own.",
+	poolFull:         "Raise this pool's MaxOpen (pool_max_open in its connection string), or return its connections sooner. If the oldest lease only grows, set LeakAfter to log who has it.",
+	serverFull:       "Cap the pool that holds the most (Registry.Cap), or raise MaxConnsPerServer (while running: SetServerLimit) if the server has room.",
+	shareFull:        "Cap the pool that holds the most (Registry.Cap), or raise the fleet's MaxConns if the server has room. A share that is below a fair one grows by itself.",
+	processFull:      "Cap the pool that holds the most (Registry.Cap), or raise MaxConns (while running: SetMaxConns) if the open-file limit has room.",
+	refusing:         "Raise the server's own limit on connections, or lower MaxConnsPerServer in the processes that use it.",
+	dialsFailing:     "Mend what the error names. Dials resume by themselves.",
+	fleetUnhealthy:   "Check etcd and the network to it. The process rejoins by itself, unless it has called Leave or closed its etcd client.",
+	classFull:        "If that class should get more, raise its Max or lower the others' Reserved (Registry.SetClass).",
+	capFull:          "If they should get more, raise or lift the cap (Registry.Cap).",
+	paused:           "Resume it once it is back (Registry.Resume).",
+	slowLogins:       "Raise the budget so that more connections stay open, or MaxDialsPerServer if the server is idle.",
+	slowServer:       "Look at the server's load and at the network. More connections would make it slower.",
+	nested:           "Inside a transaction or on a connection, use that one and not the pool. Until that is mended, raise the limit that is full.",
+	overloaded:       "Shed load, or give the work that matters a class with a higher Priority (Registry.SetClass).",
+	noPrimary:        "Leave exactly one host writable. Writes resume by themselves.",
 }
 
 // problem is something that keeps callers from their connections. A full limit at
@@ -75,7 +77,11 @@ type problem struct {
 }
 
 func newProblem(k kind, server string, waiting int, pools []poolRow, format string, args ...any) problem {
-	return problem{k, server, waiting, fmt.Sprintf(format, args...), advice[k], first(pools, maxNamed)}
+	p := problem{k, server, waiting, fmt.Sprintf(format, args...), advice[k], first(pools, maxNamed)}
+	if p.Cappable() && len(pools) > 0 && pools[0].ServesOthers() {
+		p.Advice = "The largest holder is a shared client, which is named after whoever held it first. Look at its busiest database before you cap anything. " + p.Advice
+	}
+	return p
 }
 
 // diagnose returns the problems, the one with the most callers waiting first.
@@ -87,6 +93,8 @@ func (r report) diagnose() []problem {
 		waiting := map[kind]int{}
 		for _, p := range s.pools {
 			switch {
+			case p.full == poolFull && p.SharedClient != nil:
+				found = append(found, p.sharedClientProblem())
 			case p.full == poolFull:
 				found = append(found, p.fullProblem())
 			case p.full != "":

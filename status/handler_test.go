@@ -36,7 +36,8 @@ var everything = pool.Info{
 	},
 	Pools: []pool.PoolInfo{
 		{Driver: "mongodb", Server: "docs:27017", User: "app", InPool: 2, Dialing: 1, Sockets: 6, MaxOpen: pool.Unlimited,
-			Backoff: 250 * time.Millisecond, LastError: "connection refused"},
+			Backoff: 250 * time.Millisecond, LastError: "connection refused",
+			SharedClient: &pool.SharedClientInfo{MaxOpen: 100, Databases: []pool.DatabaseUse{{Database: "acme", Holders: 2, Operations: 1}}}},
 		{Driver: "mysql", Server: "db:3306", User: "app", Database: "shop", PersistID: "reports",
 			InUse: 17, Closing: 3, Sockets: 20, Waiting: 7, Full: pool.LimitShare, MaxOpen: 32, OldestLease: 90500 * time.Millisecond},
 	},
@@ -86,7 +87,7 @@ func TestPageShowsBudgetsAndPools(t *testing.T) {
 		"batch 20 0 -1 17 of db:3306, 7 waiting",
 		"persist id &#34;reports&#34; capped: 20 of 30 sockets database &#34;gone&#34; blocked",
 		"db:3306 primary db2:3306 replica 2s",
-		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongodb app@docs:27017 0 2 ∞ 6 0 250ms connection refused",
+		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongodb app@docs:27017 A shared client, used by acme (1 operation, 2 holders) 0 2 ∞ 6 0 250ms connection refused",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the page lacks %q:\n%s", want, text)

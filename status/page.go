@@ -135,11 +135,11 @@ func newPage(r report, query url.Values) page {
 		name = strings.ToLower(name)
 		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(name, word) })
 	}
-	filteredOut := func(p poolRow) bool { return !matches(p.Name()) }
+	filteredOut := func(p poolRow) bool { return !matches(p.searchText()) }
 
 	trouble := map[string]bool{}
 	for _, p := range r.Problems {
-		trouble[p.Server] = trouble[p.Server] || !slices.Contains([]kind{poolFull, capFull, classFull}, p.Kind)
+		trouble[p.Server] = trouble[p.Server] || !slices.Contains([]kind{poolFull, sharedClientFull, capFull, classFull}, p.Kind)
 	}
 	var servers []bar
 	for _, s := range r.Servers {

@@ -68,6 +68,8 @@ type poolRow struct {
 	LastError   string  `json:"last_error"`
 	Blocked     bool    `json:"blocked"`
 
+	SharedClient *sharedClient `json:"shared_client,omitempty"`
+
 	full        kind // or ""
 	nested      bool
 	handleLimit int
@@ -129,7 +131,7 @@ func newReport(info pool.Info) report {
 			InUse: p.InUse, InPool: p.InPool, Dialing: p.Dialing, Closing: p.Closing, MaxOpen: limit(p.MaxOpen),
 			Sockets: p.Sockets, Waiting: p.Waiting, full: kindOf[p.Full],
 			OldestLease: p.OldestLease.Seconds(), Backoff: p.Backoff.Seconds(), LastError: p.LastError,
-			Blocked: p.Blocked, nested: p.Nested, handleLimit: p.HandleLimit,
+			Blocked: p.Blocked, nested: p.Nested, handleLimit: p.HandleLimit, SharedClient: newSharedClient(p.SharedClient),
 		}
 		r.Pools = append(r.Pools, row)
 		poolsOf[p.Server] = append(poolsOf[p.Server], row)

@@ -49,6 +49,7 @@ type client struct {
 	pinger   heldPinger
 	members  members
 	sessions sessions
+	usage    *usage      // nil unless the client is a shared one
 	silent   atomic.Bool // Its dial or its last ping failed.
 	opened   time.Time
 }
@@ -88,6 +89,9 @@ func (c *client) open(ctx context.Context, r recipe, o *options.ClientOptions, g
 		}
 		return c.sockets.dial(traced(ctx), network, address)
 	})
+	if c.usage != nil {
+		o.Monitor = c.usage.monitor(o.Monitor)
+	}
 	o.Monitor = c.sessions.monitor(o.Monitor)
 	r.loadBalanced = valueOf(o.LoadBalanced) // A TXT record may have set it.
 	layout := r.layout()

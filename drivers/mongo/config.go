@@ -134,9 +134,8 @@ func takeField[T any](o *options.ClientOptions, name string) (value T) {
 func (c Config) poolOptions(u *uri.URI) pool.Options {
 	o := connstr.FillPoolOptions(c.Pool, u.Pool)
 	o.Registry = cmp.Or(o.Registry, pool.Default())
-	o.MaxOpen = cmp.Or(o.MaxOpen, pool.DefaultMaxOpen)
-	if c.Pool.MinIdle == 0 && o.MaxOpen > 0 {
-		o.MinIdle = min(o.MinIdle, o.MaxOpen) // The URI was written for another maximum.
+	if maxOpen := cmp.Or(o.MaxOpen, pool.DefaultMaxOpen); c.Pool.MinIdle == 0 && maxOpen > 0 {
+		o.MinIdle = min(o.MinIdle, maxOpen) // The URI was written for another maximum.
 	}
 	if o.DialTimeout == 0 && u.ConnectTimeout() > defaultDialTimeout {
 		o.DialTimeout = u.ConnectTimeout()

@@ -81,6 +81,9 @@ func (k *connector) DialInto(ctx context.Context, slot driverapi.Slot) (dialed *
 		return nil, err
 	}
 	c := &client{uri: func() string { return uri }, login: &login{credentials: k.credentials}, slot: slot}
+	if k.shared > 0 {
+		c.usage = newUsage(k.registry.Logger(), k.name)
+	}
 	c.sessions.kill = func(s session) *killBatch { return k.kill(c, s) }
 	defer func() {
 		if dialed == nil { // Also when a hook of the user's has panicked.

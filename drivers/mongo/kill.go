@@ -3,12 +3,15 @@ package mongo
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
+	"weak"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -62,8 +65,9 @@ type killer struct {
 
 // killBatch is the sessions of one killSessions command.
 type killBatch struct {
-	ids  bson.A
-	done chan struct{}
+	ids   bson.A
+	slots []driverapi.Slot // of each session's client
+	done  chan struct{}
 }
 
 func (b *killBatch) over() bool {
@@ -101,6 +105,7 @@ func (k *connector) kill(c *client, s session) *killBatch {
 		kl.signal()
 	}
 	kl.next.ids = append(kl.next.ids, bson.D{{Key: "id", Value: bson.Binary{Subtype: bson.TypeBinaryUUID, Data: s.id[:]}}})
+	kl.next.slots = append(kl.next.slots, c.slot)
 	return kl.next
 }
 
@@ -121,14 +126,35 @@ func (k *killer) run() {
 			err = k.send(batch)
 		}
 		if err != nil {
-			k.account.registry.Logger().Warn("pconn: the sessions that a borrower left could not be killed, and may still run or hold locks",
-				"pool", k.connector.name, "error", err.Error())
+			k.missed(batch, err)
 		}
 		close(batch.done)
 		if err != nil || k.crowded() {
 			k.endTurn()
 		}
 	}
+}
+
+// missedOn has the servers on which a registry has logged a kill that missed.
+var missedOn sync.Map
+
+// missed counts each session of a batch that was not killed, and logs why, once for each server.
+func (k *killer) missed(batch *killBatch, why error) {
+	for _, slot := range batch.slots {
+		slot.KillMissed()
+	}
+	type server struct {
+		registry weak.Pointer[pool.Registry]
+		address  string
+	}
+	registry := k.account.registry
+	key := server{weak.Make(registry), k.address}
+	if _, logged := missedOn.LoadOrStore(key, true); logged {
+		return
+	}
+	runtime.AddCleanup(registry, func(key server) { missedOn.Delete(key) }, key)
+	registry.Logger().Warn("pconn: the sessions that a borrower left could not be killed, and may still run or hold locks; further misses on this server are only counted",
+		"pool", k.connector.name, "server", k.address, "error", why.Error())
 }
 
 // awaitBatch returns false, and strikes the killer out, if no more work comes.

@@ -25,9 +25,11 @@ const (
 
 // session is one of a client's sessions, on one of its servers.
 type session struct {
-	id      [16]byte
+	id      sessionID
 	address string
 }
+
+type sessionID [16]byte
 
 // activity is what a session last did.
 type activity struct {
@@ -50,7 +52,8 @@ type sessions struct {
 
 	mu           sync.Mutex
 	known        map[session]activity
-	transactions int // how many of those are in one
+	transactions int                     // how many of those are in one
+	unended      map[sessionID]time.Time // when a commit or an abort failed, until a later one is answered
 	kills        []*killBatch
 	timedOutAt   time.Time
 }
@@ -70,6 +73,7 @@ func withErrand(ctx context.Context, started func(address string)) context.Conte
 // monitor returns the driver's hooks, which also call the user's.
 func (s *sessions) monitor(user *event.CommandMonitor) *event.CommandMonitor {
 	s.known = map[session]activity{}
+	s.unended = map[sessionID]time.Time{}
 	users := *cmp.Or(user, &event.CommandMonitor{})
 	return &event.CommandMonitor{
 		Started: func(ctx context.Context, e *event.CommandStartedEvent) {
@@ -82,6 +86,9 @@ func (s *sessions) monitor(user *event.CommandMonitor) *event.CommandMonitor {
 		Succeeded: func(ctx context.Context, e *event.CommandSucceededEvent) {
 			if s.endErrand(ctx) {
 				return
+			}
+			if endsTransaction(e.CommandName) {
+				s.transactionEnded(e.RequestID)
 			}
 			notify(ctx, users.Succeeded, e.CommandName, e)
 		},
@@ -192,21 +199,55 @@ func (s *sessions) failed(ctx context.Context, e *event.CommandFailedEvent) {
 	if strings.HasPrefix(text, "(Unauthorized)") && strings.Contains(text, "requires authentication") {
 		s.loggedOut.Store(true)
 	}
-	// The driver takes a transaction for ended even if the server refused to end it.
-	if endsTransaction(e.CommandName) && !strings.HasPrefix(text, "(NoSuchTransaction)") {
-		s.abandoned.Store(true)
-	}
 	// The server may be the first to notice a deadline.
 	if mongo.IsTimeout(e.Failure) || ctx.Err() != nil {
 		s.interrupted.Store(true)
 	}
 	switch {
+	case endsTransaction(e.CommandName) && strings.HasPrefix(text, "(NoSuchTransaction)"):
+		s.transactionEnded(e.RequestID)
+	case endsTransaction(e.CommandName):
+		s.transactionNotEnded(e.RequestID)
 	case !mongo.IsNetworkError(e.Failure): // It was answered, or never sent.
 	case errors.Is(e.Failure, context.Canceled), errors.Is(e.Failure, context.DeadlineExceeded):
 		s.gaveUp(ctx, e)
 	default:
 		s.broken.Store(true)
 	}
+}
+
+// transactionNotEnded notes a commit or an abort that failed. The driver takes the transaction
+// for ended all the same, so unless a retry is answered, it has to be killed.
+func (s *sessions) transactionNotEnded(request int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if key, found := s.senderLocked(request); found {
+		s.unended[key.id] = time.Now()
+	} else {
+		s.abandoned.Store(true)
+	}
+}
+
+// transactionEnded forgives the session's failed attempts, on whichever server they were made.
+func (s *sessions) transactionEnded(request int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.unended) == 0 {
+		return
+	}
+	if key, found := s.senderLocked(request); found {
+		delete(s.unended, key.id)
+	}
+}
+
+// senderLocked finds the session whose last command that request was.
+func (s *sessions) senderLocked(request int64) (key session, found bool) {
+	for key, last := range s.known {
+		if last.request == request {
+			return key, true
+		}
+	}
+	return session{}, false
 }
 
 // gaveUp deals with a command whose caller has stopped waiting. A read can be left to
@@ -217,21 +258,20 @@ func (s *sessions) gaveUp(ctx context.Context, e *event.CommandFailedEvent) {
 	if errors.Is(e.Failure, context.DeadlineExceeded) {
 		s.timedOutAt = time.Now()
 	}
-	for key, last := range s.known {
-		switch {
-		case last.request != e.RequestID:
-			continue
-		case mongo.SessionFromContext(ctx) != nil || last.inTransaction || e.CommandName == "getMore":
-			// The borrower may go on with this session, so a kill has to wait for the return.
-			s.abandoned.CompareAndSwap(false, last.writes)
-		default:
-			// The driver never uses a session again whose command was cut off.
-			delete(s.known, key)
-			if last.writes {
-				s.killLocked(key)
-			}
-		}
+	key, found := s.senderLocked(e.RequestID)
+	if !found {
 		return
+	}
+	last := s.known[key]
+	borrowerMayGoOn := mongo.SessionFromContext(ctx) != nil || last.inTransaction || e.CommandName == "getMore"
+	if borrowerMayGoOn { // So a kill has to wait for the return.
+		s.abandoned.CompareAndSwap(false, last.writes)
+		return
+	}
+	// The driver never uses a session again whose command was cut off.
+	delete(s.known, key)
+	if last.writes {
+		s.killLocked(key)
 	}
 }
 
@@ -247,7 +287,20 @@ func (s *sessions) awaitsLateReply() bool {
 func (s *sessions) unfinished() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.transactions > 0 || s.abandoned.Load()
+	return s.transactions > 0 || len(s.unended) > 0 || s.abandoned.Load()
+}
+
+// needsKill tells whether work was left that only closing the client will end. A failed commit
+// or abort counts once it has had retryTime to be retried.
+func (s *sessions) needsKill(retryTime time.Duration) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, failed := range s.unended {
+		if time.Since(failed) > retryTime {
+			return true
+		}
+	}
+	return s.abandoned.Load()
 }
 
 func (s *sessions) killAll() {

@@ -12,7 +12,7 @@ import (
 
 // Shared is a hold on the one client that a key's callers use together.
 type Shared struct {
-	share    *share
+	loan     *loan
 	database *mongo.Database
 	entry    *borrow.Entry
 	closing  sync.Once
@@ -24,21 +24,22 @@ type Shared struct {
 // same one. When nobody holds it, it is idle like any other connection.
 //
 // For each server it keeps one socket for operations and two for monitors. While the
-// budgets have room it opens more, up to MaxOpen (32 if that is Unlimited), and it
+// budgets have room it opens more, up to MaxOpen, or 100 if that is unset or Unlimited. It
 // gives those up between operations when others wait.
 //
 // Each call pings, unless [pool.Options.PingAfter] says otherwise. The context bounds
 // only the wait. If it belongs to a scope's task, the hold ends with that task.
 func (s *Source) Share(ctx context.Context) (*Shared, error) {
-	sharing, err := s.sharing()
+	lender, err := s.lender()
 	if err != nil {
 		return nil, err
 	}
-	share, err := sharing.hold(borrow.Without(ctx))
+	loan, err := lender.hold(borrow.Without(ctx))
 	if err != nil {
 		return nil, err
 	}
-	h := &Shared{share: share, database: share.client.database(s.database)}
+	h := &Shared{loan: loan, database: loan.client.database(s.database)}
+	loan.client.usage.addHolders(s.database, +1)
 	if ledger := borrow.From(ctx); ledger != nil {
 		h.entry = ledger.Add(h.leave)
 	}
@@ -69,6 +70,7 @@ func (h *Shared) Close() error {
 func (h *Shared) leave() {
 	h.closing.Do(func() {
 		h.closed.Store(true)
-		h.share.leave()
+		h.loan.client.usage.addHolders(h.database.Name(), -1)
+		h.loan.leave()
 	})
 }

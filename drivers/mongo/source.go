@@ -18,8 +18,8 @@ type Source struct {
 	database  string
 	exclusive *pool.Pool[*client]
 	// The other pools are made on first use, so that most keys have only one.
-	sharing func() (*sharing, error)
-	logins  func() (*pool.Pool[*client], error)
+	lender func() (*lender, error)
+	logins func() (*pool.Pool[*client], error)
 	// tenant is a function, so that nothing prints the passwords behind it.
 	tenant func(Tenant) (*Source, error)
 }
@@ -77,6 +77,9 @@ type spec struct {
 
 func (s spec) source() (*Source, error) {
 	key := s.key()
+	if err := checkNames(key); err != nil {
+		return nil, err
+	}
 	exclusive, err := pool.For(key, newConnector(key, s.recipe, s.opts), s.opts)
 	if err != nil {
 		return nil, err
@@ -84,7 +87,7 @@ func (s spec) source() (*Source, error) {
 	return &Source{
 		database:  key.Database,
 		exclusive: exclusive,
-		sharing:   sync.OnceValues(func() (*sharing, error) { return newSharing(key, s.recipe, s.opts) }),
+		lender:    sync.OnceValues(func() (*lender, error) { return newLender(key, s.recipe, s.opts) }),
 		logins:    sync.OnceValues(func() (*pool.Pool[*client], error) { return newLoginPool(key, s.recipe, s.opts) }),
 		tenant:    s.tenants(),
 	}, nil
@@ -139,8 +142,8 @@ func (s *Source) Key() keyhash.Key { return s.exclusive.Key() }
 // returned. The holders of a shared client keep it, and the next Share gets a new one.
 func (s *Source) Reset() {
 	s.exclusive.Reset()
-	if sh, err := s.sharing(); err == nil { // Otherwise the registry is shut down.
-		sh.reset()
+	if lender, err := s.lender(); err == nil { // Otherwise the registry is shut down.
+		lender.reset()
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/event"
+
+	"github.com/pconn/pconn/internal/driverapi"
 )
 
 const (
@@ -43,6 +45,7 @@ type spare struct {
 // demand is the state of the driver's own pool for one member.
 type demand struct {
 	sockets  map[int64]bool // by the driver's id; false until logged in
+	givenUp  map[int64]bool // dials that the driver has struck out before they were admitted
 	dropping int            // sockets that are being closed for a recall
 	parked   int            // dials that wait for room
 	waiting  int            // operations without a socket
@@ -79,14 +82,26 @@ func (s *spares) monitor(user *event.PoolMonitor) *event.PoolMonitor {
 }
 
 func (s *spares) observe(e *event.PoolEvent) {
+	waitEnded := e.Type == event.ConnectionCheckedOut || e.Type == event.ConnectionCheckOutFailed
+	if waitEnded && e.Duration >= slowWait && s.client.usage != nil {
+		if queue := s.queue(); queue.AtMaxOpen || queue.LacksRoom {
+			s.client.usage.logWait(e.Duration, queue.AtMaxOpen)
+		}
+	}
+	s.count(e)
+}
+
+func (s *spares) count(e *event.PoolEvent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := s.members[e.Address]
 	if d == nil {
-		d = &demand{sockets: map[int64]bool{}}
+		d = &demand{sockets: map[int64]bool{}, givenUp: map[int64]bool{}}
 		s.members[e.Address] = d
 	}
 	switch e.Type {
+	case event.ConnectionPoolCreated: // The member is new, or has come back. Ids begin again.
+		clear(d.givenUp)
 	case event.ConnectionCheckOutStarted:
 		d.waiting++
 		if d.waiting == 1 {
@@ -106,20 +121,32 @@ func (s *spares) observe(e *event.PoolEvent) {
 			d.sockets[e.ConnectionID] = true
 		}
 	case event.ConnectionClosed:
+		if _, admitted := d.sockets[e.ConnectionID]; !admitted {
+			d.givenUp[e.ConnectionID] = true
+		}
 		delete(d.sockets, e.ConnectionID)
 		s.releaseUnusedLocked()
 		s.wakeLocked()
 	}
 }
 
-// admitLocked returns once a new socket has room, or the driver is closing its pool, which
-// waits for this goroutine. It lets go of the lock meanwhile.
+// admitLocked returns once a new socket has room. It lets go of the lock meanwhile.
+//
+// It also returns, and admits nothing, if the driver is closing its pool, which waits for this
+// goroutine, or has given the dial up, as it does when a heartbeat times out. The driver
+// announces the end of a socket only once, so one that was admitted after that would hold
+// its room for good. It still makes such a dial, within the client's weight, and closes the socket at once.
 func (s *spares) admitLocked(address string, d *demand, id int64) {
 	d.parked++
 	defer func() { d.parked-- }()
+	defer delete(d.givenUp, id)
 	checked := time.Now()
-	for pause := firstRetryPause; !s.hasRoomLocked(d) && !s.extendLocked(d); pause = min(2*pause, lastRetryPause) {
-		if s.closed || !slices.ContainsFunc(s.servers, func(m event.ServerDescription) bool { return m.Addr.String() == address }) {
+	for pause := firstRetryPause; !d.givenUp[id]; pause = min(2*pause, lastRetryPause) {
+		if s.hasRoomLocked(d) || s.extendLocked(d) {
+			d.sockets[id] = false
+			return
+		}
+		if s.closed || !s.isMemberLocked(address) {
 			return
 		}
 		s.parkLocked(d, pause)
@@ -128,7 +155,10 @@ func (s *spares) admitLocked(address string, d *demand, id int64) {
 			s.checkDisconnectLocked()
 		}
 	}
-	d.sockets[id] = false
+}
+
+func (s *spares) isMemberLocked(address string) bool {
+	return slices.ContainsFunc(s.servers, func(m event.ServerDescription) bool { return m.Addr.String() == address })
 }
 
 func (s *spares) parkLocked(d *demand, pause time.Duration) {
@@ -167,7 +197,9 @@ func (s *spares) hasRoomLocked(d *demand) bool {
 }
 
 func (s *spares) extendLocked(d *demand) bool {
-	if s.closed || s.client.slot == nil || !d.unserved() || s.recalledLocked() > 0 || !s.allowed() {
+	canAsk := !s.closed && s.client.slot != nil
+	owesRoom := s.recalledLocked() > 0
+	if !canAsk || owesRoom || !d.unserved() || !s.allowed() {
 		return false
 	}
 	sp := &spare{}
@@ -202,7 +234,10 @@ func (s *spares) recalledLocked() (n int) {
 func (s *spares) releaseUnusedLocked() {
 	for len(s.held) > s.usedLocked() {
 		i := slices.IndexFunc(s.held, func(sp *spare) bool { return sp.recalled })
-		if i < 0 && s.wantedLocked() || !s.client.sockets.removeSpare() {
+		if recalled := i >= 0; !recalled && s.wantedLocked() {
+			return
+		}
+		if !s.client.sockets.removeSpare() {
 			return
 		}
 		i = max(i, 0)
@@ -239,11 +274,30 @@ func (s *spares) saturated() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range s.members {
-		if d.inUse > 0 && d.inUse >= len(d.sockets) && (d.parked > 0 || d.inUse >= s.layout.most) {
+		allAtWork := d.inUse > 0 && d.inUse >= len(d.sockets)
+		cannotGrow := d.parked > 0 || d.inUse >= s.layout.most
+		if allAtWork && cannotGrow {
 			return true
 		}
 	}
 	return false
+}
+
+// queue describes the operations that wait for a socket. It leaves the databases out.
+func (s *spares) queue() driverapi.SharedUse {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	queue := driverapi.SharedUse{MaxOpen: s.layout.most}
+	for _, d := range s.members {
+		if d.waiting == 0 {
+			continue
+		}
+		idle := max(0, d.ready()-d.inUse) // An operation that is about to take one of these does not wait.
+		queue.Waiting += max(0, d.waiting-idle)
+		queue.AtMaxOpen = queue.AtMaxOpen || d.ready() >= s.layout.most
+		queue.LacksRoom = queue.LacksRoom || d.parked > 0
+	}
+	return queue
 }
 
 // idle returns the most idle sockets that the client has to any member.
