@@ -92,14 +92,28 @@ func (q *Queue[T]) fill(batch []*entry[T], account keyhash.Digest) []*entry[T] {
 }
 
 func (q *Queue[T]) fillLocked(batch []*entry[T], account keyhash.Digest) []*entry[T] {
-	q.waiting = slices.DeleteFunc(q.waiting, func(e *entry[T]) bool {
-		taken := e.Account == account && len(batch) < q.config.Batch
-		if taken {
-			batch = append(batch, e)
+	room := q.config.Batch - len(batch)
+	return append(batch, q.takeLocked(func(e *entry[T]) bool {
+		if e.Account != account || room == 0 {
+			return false
 		}
-		return taken
-	})
-	return batch
+		room--
+		return true
+	})...)
+}
+
+// takeLocked removes the wanted orders from the queue, and returns them, oldest first.
+func (q *Queue[T]) takeLocked(wanted func(*entry[T]) bool) (taken []*entry[T]) {
+	var left []*entry[T]
+	for _, e := range q.waiting {
+		if wanted(e) {
+			taken = append(taken, e)
+		} else {
+			left = append(left, e)
+		}
+	}
+	q.waiting = left
+	return taken
 }
 
 // crowded reports whether an account waits that has no worker.
@@ -111,27 +125,21 @@ func (q *Queue[T]) crowded() bool {
 
 // giveUp ends the waiting orders for which hopeless is true.
 func (q *Queue[T]) giveUp(reason error, hopeless func(*entry[T]) bool) {
-	var lost []*entry[T]
 	q.mu.Lock()
-	q.waiting = slices.DeleteFunc(q.waiting, func(e *entry[T]) bool {
-		isLost := hopeless(e)
-		if isLost {
-			lost = append(lost, e)
-		}
-		return isLost
-	})
+	lost := q.takeLocked(hopeless)
 	q.mu.Unlock()
 	for _, e := range lost {
 		e.finish(reason)
 	}
 }
 
-// retire makes way for the next worker. The orders that are to be tried again go behind
-// those of other accounts.
+// retire makes way for the next worker. The account has had its turn, so its orders go behind
+// those of the others, and last come those that are to be tried again.
 func (q *Queue[T]) retire(w *worker[T], again []*entry[T]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.waiting = append(q.waiting, again...)
+	own := q.takeLocked(func(e *entry[T]) bool { return e.Account == w.first.Account })
+	q.waiting = slices.Concat(q.waiting, own, again)
 	q.workers = slices.DeleteFunc(q.workers, func(other *worker[T]) bool { return other == w })
 	q.dispatchLocked()
 }
