@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -51,6 +53,16 @@ func plainPostgres(t *testing.T, srv *server.Postgres) *sql.DB {
 	db := must.Get(sql.Open("pgx", srv.URL("postgres", "postgres")))(t)
 	t.Cleanup(func() { must.OK(t, db.Close()) })
 	return db
+}
+
+func TestPgxpoolsOptionInTheDSNIsAnsweredWithTheFieldToSet(t *testing.T) {
+	dsn := must.Get(url.Parse(postgres.Get(t).URL("postgres", "postgres")))(t)
+	dsn.RawQuery = "sslmode=disable&pool_max_conns=4"
+	db := must.Get(sqlpool.New(sqlpool.Config{DriverName: "pgx", DSN: dsn.String(), Pool: pool.Options{Registry: testreg.New(t, pool.Config{})}}))(t).OpenDB()
+	defer db.Close()
+	if err := db.PingContext(t.Context()); !strings.Contains(fmt.Sprint(err), "set Config.Pool.MaxOpen") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestPostgresTenantsShareOneBudget(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -228,6 +229,32 @@ func TestFailedCheckoutsSpanHasItsErrorAsTextAndNoSecret(t *testing.T) {
 		all := fmt.Sprint(span.Status(), span.Attributes(), r.collect())
 		if span.Status().Code != codes.Error || !strings.Contains(all, "denied") || strings.Contains(all, password) || !utf8.ValidString(all) {
 			t.Errorf("%q", all)
+		}
+	})
+}
+
+func TestFailedCheckoutsSpanHasAnErrorType(t *testing.T) {
+	withRig(t, 0, func(t *testing.T, r rig) {
+		ctx, _ := r.tracer.Start(t.Context(), "request")
+		full := r.pool("full", fake{}, pool.Options{MaxOpen: 1, WaitTimeout: time.Second})
+		r.borrow(ctx, full)
+		_, _ = full.Acquire(ctx)
+		impatient, cancel := context.WithCancel(ctx)
+		time.AfterFunc(time.Millisecond, cancel)
+		_, _ = full.Acquire(impatient)
+		must.OK(t, r.reg.Block(pool.Match{User: "full"}))
+		_, _ = full.Acquire(ctx)
+		refused := fake{dial: func(context.Context) error { return &net.DNSError{Err: "no such host"} }}
+		_, _ = r.pool("refused", refused, pool.Options{}).Acquire(ctx)
+
+		var got []string
+		for _, span := range r.spans.Ended() {
+			attributes := attribute.NewSet(span.Attributes()...)
+			value, _ := attributes.Value("error.type")
+			got = append(got, value.AsString())
+		}
+		if want := []string{"", "timeout", "canceled", "blocked", "*net.DNSError"}; !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	})
 }

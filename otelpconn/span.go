@@ -1,7 +1,10 @@
 package otelpconn
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -30,8 +33,34 @@ func addSpan(ctx context.Context, tracer trace.Tracer, e pool.Event) {
 		span.SetAttributes(attribute.String("pconn.class", text(e.Class)))
 	}
 	if e.Err != nil {
+		span.SetAttributes(attribute.String("error.type", errorType(e.Err)))
 		span.SetStatus(codes.Error, text(e.Err.Error()))
 	}
+}
+
+// errorTypes are tried in order, since one error can wrap several of them.
+var errorTypes = []struct {
+	err  error
+	name string
+}{
+	{pool.ErrTooManyWaiters, "too_many_waiters"},
+	{pool.ErrTimeout, "timeout"},
+	{context.DeadlineExceeded, "timeout"},
+	{context.Canceled, "canceled"},
+	{pool.ErrTooHeavy, "too_heavy"},
+	{pool.ErrBlocked, "blocked"},
+	{pool.ErrShutdown, "shutdown"},
+}
+
+// errorType returns one of few values: a word for the pool's own errors, and for a failed
+// dial the Go type of the driver's error.
+func errorType(err error) string {
+	for _, known := range errorTypes {
+		if errors.Is(err, known.err) {
+			return known.name
+		}
+	}
+	return fmt.Sprintf("%T", cmp.Or(errors.Unwrap(err), err))
 }
 
 // withTraceOf passes on the caller's span context and not its span, which a dial may outlive.

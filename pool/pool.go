@@ -44,6 +44,7 @@ type keyPool struct {
 	driverLimit int
 	judges      bool // its connector has a verdict on each connection that comes back
 	cleans      bool
+	comparable  bool // its connector is a driverapi.Comparable
 	moves       driverapi.Family
 	familyKey   familyKey
 
@@ -105,6 +106,7 @@ func For[C any](key keyhash.Key, connector Connector[C], opts Options) (*Pool[C]
 	}
 	p.judges = a.recycler != nil || a.keeper != nil || a.interruptible != nil || a.mover != nil
 	p.cleans = a.cleaner != nil
+	_, p.comparable = connector.(driverapi.Comparable)
 	if w, ok := connector.(Weigher); ok {
 		p.firstWeight = w.Weight()
 	}

@@ -113,7 +113,7 @@ func (s *server) addPoolLocked(p *keyPool) {
 		s.counters, s.driverLimit = s.reg.countersLocked(s.name), p.driverLimit
 		s.updateLimitLocked()
 	}
-	if s.pools[p.name]++; s.pools[p.name] == manyAlike {
+	if s.pools[p.name]++; s.pools[p.name] == manyAlike && !p.comparable {
 		s.reg.log.Warn("pconn: many pools differ only in a password, option or setting; a Source with Credentials, TLS, Dial or Driver must be made once and kept",
 			"pool", p.name, "pools", manyAlike)
 	}

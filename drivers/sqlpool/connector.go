@@ -4,9 +4,12 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
+	"regexp"
 	"strings"
 
+	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/internal/sqlconn"
 	"github.com/pconn/pconn/pool"
 )
@@ -22,15 +25,41 @@ type connector struct {
 func (c connector) Dial(ctx context.Context) (*sqlconn.Real, error) {
 	conn, err := c.connect(ctx)
 	if err != nil {
-		return nil, err
+		return nil, explainPoolOption(err)
 	}
 	return sqlconn.NewReal(conn, newSession(conn)), nil
+}
+
+// ComparableKeys implements driverapi.Comparable: the key is all that tells two sources apart.
+func (connector) ComparableKeys() {}
+
+// poolParameter finds an option of pgxpool or of pconn's other drivers in the server's refusal.
+var poolParameter = regexp.MustCompile(`\bpool_[a-z_]+`)
+
+// explainPoolOption says what to set in place of an option such as pool_max_conns. The DSN is
+// the driver's to read, so the option reaches the server. New cannot refuse it, since it may
+// mean something to another driver.
+func explainPoolOption(err error) error {
+	refusal, ok := errors.AsType[stateError](err)
+	if !ok || refusal.SQLState() != unknownParameter {
+		return err
+	}
+	option := poolParameter.FindString(refusal.Error())
+	if option == "" {
+		return err
+	}
+	remedy := "see Config.Pool"
+	if field, known := connstr.PoolField(option); known {
+		remedy = "set Config.Pool." + field
+	}
+	return fmt.Errorf("%w; sqlpool reads no %s from the DSN: remove it, and %s", err, option, remedy)
 }
 
 // The SQLSTATEs of PostgreSQL, which pgx and lib/pq both expose.
 const (
 	tooManyConnections = "53300"
 	cannotConnectNow   = "57P03"
+	unknownParameter   = "42704"
 )
 
 type stateError interface {

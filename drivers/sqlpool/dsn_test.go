@@ -13,6 +13,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/sqlpool"
 	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/internal/testing/probe"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -117,4 +118,46 @@ func TestDialErrorsAreClassified(t *testing.T) {
 			}
 		})
 	}
+}
+
+// unknownSetting is PostgreSQL's answer to a parameter that it does not know.
+type unknownSetting string
+
+func (u unknownSetting) SQLState() string { return "42704" }
+func (u unknownSetting) Error() string {
+	return fmt.Sprintf("FATAL: unrecognized configuration parameter %q", string(u))
+}
+
+func TestAPoolOptionThatReachesTheServerIsAnsweredWithTheFieldToSet(t *testing.T) {
+	reg := testreg.New(t, pool.Config{})
+	for option, want := range map[unknownSetting]string{
+		"pool_max_conns":           "remove it, and set Config.Pool.MaxOpen",
+		"pool_max_conn_idle_time":  "remove it, and set Config.Pool.IdleTimeout",
+		"pool_health_check_period": "remove it, and see Config.Pool",
+		"serach_path":              "",
+	} {
+		cfg := sqlpool.Config{Key: key, Connector: refusing{err: option}, Pool: pool.Options{Registry: reg, PersistID: string(option)}}
+		db := must.Get(sqlpool.New(cfg))(t).OpenDB()
+		err := db.Ping()
+		db.Close()
+		text := fmt.Sprint(err)
+		if !errors.Is(err, option) || !strings.Contains(text, want) || want == "" && strings.Contains(text, "Config.Pool") {
+			t.Errorf("%s: got %v, want %q", string(option), err, want)
+		}
+	}
+}
+
+func TestSourcesThatDifferOnlyInTheirStringDrawNoWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log probe.Log
+		reg := testreg.New(t, pool.Config{Logger: log.Logger()})
+		for i := range 100 {
+			dsn := fmt.Sprint("postgres://app@db.example/shop?search_path=t", i)
+			must.Get(sqlpool.New(sqlpool.Config{DriverName: "fake", DSN: dsn, Pool: pool.Options{Registry: reg}}))(t)
+		}
+		synctest.Wait()
+		if log.String() != "" {
+			t.Error(log.String())
+		}
+	})
 }

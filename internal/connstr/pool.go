@@ -15,29 +15,31 @@ import (
 
 // poolOption is the spelling of one field of pool.Options.
 type poolOption struct {
+	field string
 	names []string // pconn's, then pgx's where that differs
 	read  func(o *pool.Options, value string) error
 	fill  func(o, from *pool.Options)
 }
 
 var poolOptions = []poolOption{
-	option(func(o *pool.Options) *int { return &o.MaxOpen }, readLimit, "pool_max_open", "pool_max_conns"),
-	option(func(o *pool.Options) *int { return &o.MinIdle }, readCount, "pool_min_idle", "pool_min_idle_conns", "pool_min_conns"),
-	option(func(o *pool.Options) *time.Duration { return &o.PingAfter }, readDuration, "pool_ping_after"),
-	option(func(o *pool.Options) *time.Duration { return &o.PingTimeout }, ReadTimeout, "pool_ping_timeout"),
-	option(func(o *pool.Options) *time.Duration { return &o.WaitTimeout }, ReadTimeout, "pool_wait_timeout"),
-	option(func(o *pool.Options) *time.Duration { return &o.DialTimeout }, ReadTimeout, "pool_dial_timeout"),
-	option(func(o *pool.Options) *bool { return &o.WaitThroughBackoff }, readBool, "pool_wait_through_backoff"),
-	option(func(o *pool.Options) *time.Duration { return &o.IdleTimeout }, ReadTimeout, "pool_idle_timeout", "pool_max_conn_idle_time"),
-	option(func(o *pool.Options) *time.Duration { return &o.MaxLifetime }, ReadTimeout, "pool_max_lifetime", "pool_max_conn_lifetime"),
-	option(func(o *pool.Options) *time.Duration { return &o.LeakAfter }, readDuration, "pool_leak_after"),
-	option(func(o *pool.Options) *string { return &o.Class }, readName, "pool_class"),
-	option(func(o *pool.Options) *string { return &o.Server }, readName, "pool_server"),
-	option(func(o *pool.Options) *string { return &o.PersistID }, readName, "pool_persist_id"),
+	option("MaxOpen", func(o *pool.Options) *int { return &o.MaxOpen }, readLimit, "pool_max_open", "pool_max_conns"),
+	option("MinIdle", func(o *pool.Options) *int { return &o.MinIdle }, readCount, "pool_min_idle", "pool_min_idle_conns", "pool_min_conns"),
+	option("PingAfter", func(o *pool.Options) *time.Duration { return &o.PingAfter }, readDuration, "pool_ping_after"),
+	option("PingTimeout", func(o *pool.Options) *time.Duration { return &o.PingTimeout }, ReadTimeout, "pool_ping_timeout"),
+	option("WaitTimeout", func(o *pool.Options) *time.Duration { return &o.WaitTimeout }, ReadTimeout, "pool_wait_timeout"),
+	option("DialTimeout", func(o *pool.Options) *time.Duration { return &o.DialTimeout }, ReadTimeout, "pool_dial_timeout"),
+	option("WaitThroughBackoff", func(o *pool.Options) *bool { return &o.WaitThroughBackoff }, readBool, "pool_wait_through_backoff"),
+	option("IdleTimeout", func(o *pool.Options) *time.Duration { return &o.IdleTimeout }, ReadTimeout, "pool_idle_timeout", "pool_max_conn_idle_time"),
+	option("MaxLifetime", func(o *pool.Options) *time.Duration { return &o.MaxLifetime }, ReadTimeout, "pool_max_lifetime", "pool_max_conn_lifetime"),
+	option("LeakAfter", func(o *pool.Options) *time.Duration { return &o.LeakAfter }, readDuration, "pool_leak_after"),
+	option("Class", func(o *pool.Options) *string { return &o.Class }, readName, "pool_class"),
+	option("Server", func(o *pool.Options) *string { return &o.Server }, readName, "pool_server"),
+	option("PersistID", func(o *pool.Options) *string { return &o.PersistID }, readName, "pool_persist_id"),
 }
 
-func option[T comparable](field func(*pool.Options) *T, read func(string) (T, error), names ...string) poolOption {
+func option[T comparable](fieldName string, field func(*pool.Options) *T, read func(string) (T, error), names ...string) poolOption {
 	return poolOption{
+		field: fieldName,
 		names: names,
 		read: func(o *pool.Options, value string) (err error) {
 			*field(o), err = read(value)
@@ -70,6 +72,15 @@ func findPoolOption(name string) int {
 
 // IsPoolOption reports whether the option of that name is for [ReadPoolOption].
 func IsPoolOption(name string) bool { return poolPrefix.MatchString(name) || findPoolOption(name) >= 0 }
+
+// PoolField returns the name of the field of pool.Options that an option sets.
+func PoolField(option string) (field string, known bool) {
+	i := findPoolOption(option)
+	if i < 0 {
+		return "", false
+	}
+	return poolOptions[i].field, true
+}
 
 // ReadPoolOption sets the field of o that an option such as pool_ping_after=1s names.
 // The name and the value are already percent-decoded.
