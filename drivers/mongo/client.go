@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 	"github.com/pconn/pconn/internal/driverapi"
 )
 
@@ -100,7 +101,8 @@ func (c *client) open(ctx context.Context, r recipe, o *options.ClientOptions, g
 		o.SetMaxConnecting(1)
 	}
 	c.pinger.client = c
-	c.spares.init(c, layout, func() bool { return r.shared > 0 || r.loadBalanced || c.sessions.awaitsLateReply() })
+	runsManyAtOnce := r.shared > 0 || r.loadBalanced
+	c.spares.init(c, layout, func() bool { return runsManyAtOnce || c.sessions.awaitsLateReply() })
 	o.PoolMonitor = c.spares.monitor(o.PoolMonitor)
 	o.ServerMonitor = c.members.monitor(o.ServerMonitor, func(servers []event.ServerDescription) {
 		c.sockets.need(len(servers) * layout.weight())
@@ -111,7 +113,7 @@ func (c *client) open(ctx context.Context, r recipe, o *options.ClientOptions, g
 	official, err := mongo.Connect(o)
 	if err != nil {
 		c.sockets.close()
-		return withoutPassword(err)
+		return shim.WithoutPassword(err)
 	}
 	c.admin = official.Database("admin")
 	// The driver logs in when it first needs a socket.
@@ -150,6 +152,18 @@ func (c *client) run(ctx context.Context, command any) (bson.Raw, error) {
 	return c.admin.RunCommand(ctx, command, anyMember).Raw()
 }
 
+// untilBrokenOff returns a context that is cancelled when that of a ping ends, and has neither
+// its deadline nor its values. The deadline says only when the ping is late. The driver would
+// cut the ping off there, and without a deadline it heeds nothing but a cancellation.
+func untilBrokenOff(ping context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := context.AfterFunc(ping, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // ping checks the socket that the next write would use. A client that polls hears of
 // a step-down only seconds later, so it asks a primary whether it still is one.
 func (c *client) ping(ctx context.Context) error {
@@ -172,7 +186,8 @@ func (c *client) leftWork() bool {
 	// One of pconn's own commands may start or end at any moment, so they are counted twice.
 	own := c.sessions.errands.Load()
 	open := int64(c.admin.Client().NumberSessionsInProgress())
-	return open > min(own, c.sessions.errands.Load()) || c.sessions.unfinished()
+	borrowerHasSessions := open > min(own, c.sessions.errands.Load())
+	return borrowerHasSessions || c.sessions.unfinished()
 }
 
 // wrongUser tells whether the client is logged in otherwise than a new one would be.
@@ -183,7 +198,8 @@ func (c *client) wrongUser() bool {
 // gone tells whether the client can never work again: pconn or a borrower has closed it,
 // or the driver has struck out its last member, which it does for good.
 func (c *client) gone() bool {
-	return c.members.disconnected.Load() || c.sockets.closed.Err() != nil || c.members.count() == 0
+	closed := c.members.disconnected.Load() || c.sockets.closed.Err() != nil
+	return closed || c.members.count() == 0
 }
 
 // close returns once the sockets are closed and the driver's goroutines have ended.

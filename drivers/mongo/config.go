@@ -9,13 +9,12 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"reflect"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/pconn/pconn/drivers/mongo/internal/uri"
 	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/internal/defaults"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -109,27 +108,6 @@ func (c Config) driverOptions(u *uri.URI) (*options.ClientOptions, error) {
 	return o, nil
 }
 
-// takeHostCheck moves the rule for an SRV record's hosts out of the driver's options, since
-// pconn does that look-up. The fields go by name because drivers before 2.11 lack them.
-func takeHostCheck(o *options.ClientOptions) uri.HostCheck {
-	if check := takeField[uri.HostCheck](o, "SRVHostValidator"); check != nil {
-		return check
-	}
-	if suffix := takeField[*string](o, "SRVAllowedHostsSuffix"); suffix != nil {
-		domain := "." + strings.ToLower(strings.Trim(*suffix, "."))
-		return func(host string) (bool, error) { return strings.HasSuffix(host, domain), nil }
-	}
-	return nil
-}
-
-func takeField[T any](o *options.ClientOptions, name string) (value T) {
-	if field := reflect.ValueOf(o).Elem().FieldByName(name); field.IsValid() {
-		value, _ = reflect.TypeAssert[T](field)
-		field.SetZero()
-	}
-	return value
-}
-
 // poolOptions returns Pool, completed from the URI.
 func (c Config) poolOptions(u *uri.URI) pool.Options {
 	o := connstr.FillPoolOptions(c.Pool, u.Pool)
@@ -137,7 +115,7 @@ func (c Config) poolOptions(u *uri.URI) pool.Options {
 	if maxOpen := cmp.Or(o.MaxOpen, pool.DefaultMaxOpen); c.Pool.MinIdle == 0 && maxOpen > 0 {
 		o.MinIdle = min(o.MinIdle, maxOpen) // The URI was written for another maximum.
 	}
-	if o.DialTimeout == 0 && u.ConnectTimeout() > defaultDialTimeout {
+	if o.DialTimeout == 0 && u.ConnectTimeout() > defaults.DialTimeout {
 		o.DialTimeout = u.ConnectTimeout()
 	}
 	return o

@@ -130,11 +130,13 @@ func (u unreachable) Unwrap() error { return u.error }
 // blamesServer tells whether a dial failed before anything of the key's own came into
 // it. Once the server has spoken, its TLS settings and callbacks have.
 func (k *connector) blamesServer(c *client, err error) bool {
-	if c.sockets.answered.Load() || k.driver != nil && k.driver.Dialer != nil {
+	hasOwnDialer := k.driver != nil && k.driver.Dialer != nil
+	if hasOwnDialer || c.sockets.answered.Load() {
 		return false
 	}
 	op, _ := errors.AsType[*net.OpError](err)
-	if op != nil && op.Op == "dial" || errors.Is(err, context.DeadlineExceeded) {
+	couldNotConnect := op != nil && op.Op == "dial"
+	if couldNotConnect || errors.Is(err, context.DeadlineExceeded) {
 		return true
 	}
 	// A server that is full, and a proxy that has none behind it, hang up. But so does
@@ -146,7 +148,8 @@ func (k *connector) blamesServer(c *client, err error) bool {
 // that, the error can be the dial's.
 func hungUp(err error) bool {
 	op, _ := errors.AsType[*net.OpError](err)
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || op != nil && (op.Op == "read" || op.Op == "write")
+	failedOnceOpen := op != nil && (op.Op == "read" || op.Op == "write")
+	return failedOnceOpen || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)
 }
 
 func (k *connector) Classify(err error) pool.Fault {
@@ -160,18 +163,17 @@ func (k *connector) Ping(ctx context.Context, c *client) error {
 	// The next borrower must not race the last one's abandoned write. And while kills are
 	// slow, this keeps further such writes from piling up on the server.
 	c.sessions.awaitKills(ctx)
-	// The context's deadline is only when the pool starts a dial beside the ping. The driver
-	// would cut the ping off there, and later heeds nothing but a cancellation.
-	pingCtx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	defer context.AfterFunc(ctx, cancel)()
+	pingCtx, release := untilBrokenOff(ctx)
+	defer release()
 	err := c.ping(pingCtx)
 	c.silent.Store(err != nil)
 	return err
 }
 
 func (k *connector) Reusable(c *client) bool {
-	return !c.leftWork() && !c.sessions.broken.Load() && !c.wrongUser() && !c.gone()
+	works := !c.sessions.broken.Load() && !c.gone()
+	asGoodAsNew := !c.leftWork() && !c.wrongUser()
+	return works && asGoodAsNew
 }
 
 func (k *connector) Interrupted(c *client) bool { return c.sessions.interrupted.Swap(false) }

@@ -8,15 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pconn/pconn/internal/defaults"
+	"github.com/pconn/pconn/internal/lateping"
 	"github.com/pconn/pconn/pool"
 )
 
-// A held client is pinged here and not by its pool, with the same timeouts.
 const (
-	defaultPingTimeout = time.Second
-	defaultDialTimeout = 10 * time.Second
-	minPingTimeout     = 100 * time.Millisecond
-
 	// After a reset, one ping makes the driver drop its sockets, one can be caught in its
 	// monitor's doing the same, and the third gets a new socket.
 	heldPingTries = 5
@@ -24,7 +21,8 @@ const (
 	sweepPause = 20 * time.Millisecond
 )
 
-// heldPinger pings a client that has holders. They cannot be given another, so after a
+// heldPinger pings a client that has holders, with the timeouts that its pool would use. They
+// cannot be given another, so after a
 // failure it gets new sockets in place.
 type heldPinger struct {
 	client    *client
@@ -42,12 +40,14 @@ func (p *heldPinger) ping(caller context.Context, opts *pool.Options) error {
 	if !opts.WaitThroughBackoff {
 		defer p.client.members.onOutage(cancel)()
 	}
-	late := orForever(cmp.Or(opts.PingTimeout, defaultPingTimeout))
+	timeLeft := defaults.Forever
 	if deadline, ok := caller.Deadline(); ok {
-		late = min(late, max(time.Until(deadline)/2, minPingTimeout))
+		timeLeft = time.Until(deadline)
 	}
-	late = max(late, 2*time.Duration(p.roundTrip.Load()))
-	patience := orForever(cmp.Or(opts.DialTimeout, defaultDialTimeout))
+	late := max(
+		lateping.After(defaults.Duration(opts.PingTimeout, defaults.PingTimeout), timeLeft),
+		lateping.AfterSlowAnswer(time.Duration(p.roundTrip.Load())))
+	patience := defaults.Duration(opts.DialTimeout, defaults.DialTimeout)
 	defer time.AfterFunc(late+patience, func() { cancel(context.DeadlineExceeded) }).Stop()
 
 	var err error
@@ -65,36 +65,34 @@ func (p *heldPinger) ping(caller context.Context, opts *pool.Options) error {
 	return nil
 }
 
-func orForever(d time.Duration) time.Duration {
-	const forever = 100 * 365 * 24 * time.Hour
-	if d == pool.Never {
-		return forever
-	}
-	return min(d, forever)
-}
-
 // pingOnce gives a late ping up only when a sweep shows that its socket is dead.
 func (p *heldPinger) pingOnce(ctx context.Context, late, patience time.Duration) error {
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	defer time.AfterFunc(late, func() {
-		sweep := p.startSweep(patience)
-		time.Sleep(sweepPause)
-		if p.client.spares.saturated() {
-			giveUp() // Either it has no socket, or the sweep needs the room of that socket.
-		}
-		select {
-		case <-sweep.Done():
-			giveUp()
-		case <-ctx.Done():
-		}
-	}).Stop()
+	var race *lateping.Race
+	race = lateping.New(func() { p.judgeLatePing(race, patience) })
 	start := time.Now()
-	_, err := p.client.run(ctx, pingCommand)
+	race.Begin(lateping.Ping{Began: start, LateAfter: late, CallerEnded: ctx.Done()})
+	defer race.End()
+	pingCtx, release := untilBrokenOff(race)
+	defer release()
+	_, err := p.client.run(pingCtx, pingCommand)
 	if err == nil {
 		p.roundTrip.Store(int64(time.Since(start)))
 	}
 	return err
+}
+
+// judgeLatePing breaks the ping off if it is still silent when a sweep ends.
+func (p *heldPinger) judgeLatePing(race *lateping.Race, patience time.Duration) {
+	sweep := p.startSweep(patience)
+	time.Sleep(sweepPause)
+	if p.client.spares.saturated() {
+		race.BreakOff() // Either the ping has no socket, or the sweep needs the room of that socket.
+	}
+	select {
+	case <-sweep.Done():
+		race.BreakOff()
+	case <-race.Done():
+	}
 }
 
 // startSweep tells a slow server from dead sockets. It pings on every idle socket, and once

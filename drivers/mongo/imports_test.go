@@ -21,7 +21,7 @@ func TestOneFileAloneImportsTheDriversUnstablePackages(t *testing.T) {
 			got = append(got, file)
 		}
 	}
-	if !slices.Equal(got, []string{"login.go"}) {
-		t.Errorf("got %v, want login.go", got)
+	if !slices.Equal(got, []string{filepath.FromSlash("internal/shim/login.go")}) {
+		t.Errorf("got %v, want the shim's login.go", got)
 	}
 }

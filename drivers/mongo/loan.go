@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/lateping"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -260,7 +261,7 @@ func (draining) Error() string { return "the shared client is going back to the 
 func (l *loan) drain(ctx context.Context) error {
 	until := l.drainEnd()
 	deadline, hasDeadline := ctx.Deadline()
-	cannotAfford := hasDeadline && deadline.Sub(until) < minPingTimeout
+	cannotAfford := hasDeadline && deadline.Sub(until) < lateping.LeastWait
 	if time.Now().After(until) || cannotAfford {
 		return nil
 	}

@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/event"
+
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 )
 
 var errNoMembers = errors.New("pconn: the hosts are not what the URI describes; check replicaSet, and name only one host if it is a standalone")
@@ -52,10 +53,10 @@ func (m *members) monitor(user *event.ServerMonitor, resize func([]event.ServerD
 		m.changed(e.NewDescription.Servers)
 	})
 	hooks.ServerHeartbeatSucceeded = before(hooks.ServerHeartbeatSucceeded, func(e *event.ServerHeartbeatSucceededEvent) {
-		m.answered(addressOf(e.ConnectionID))
+		m.answered(shim.AddressOf(e.ConnectionID))
 	})
 	hooks.ServerHeartbeatFailed = before(hooks.ServerHeartbeatFailed, func(e *event.ServerHeartbeatFailedEvent) {
-		m.failed(addressOf(e.ConnectionID), cmp.Or(e.Failure, errors.New("the server refused the handshake")))
+		m.failed(shim.AddressOf(e.ConnectionID), cmp.Or(e.Failure, errors.New("the server refused the handshake")))
 	})
 	hooks.TopologyClosed = before(hooks.TopologyClosed, func(*event.TopologyClosedEvent) { m.disconnected.Store(true) })
 	return &hooks
@@ -70,11 +71,6 @@ func before[E any](users, ours func(E)) func(E) {
 		ours(e)
 		users(e)
 	}
-}
-
-// addressOf takes "db.example:27017[-5]" apart. A failed heartbeat has no other address.
-func addressOf(connectionID string) string {
-	return connectionID[:max(0, strings.LastIndex(connectionID, "[-"))]
 }
 
 func (m *members) changed(servers []event.ServerDescription) {
@@ -102,8 +98,9 @@ func (m *members) failed(address string, cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.causes[address] = cause
-	// The driver cancels a check whenever an operation's socket fails.
-	if m.health[address] == up || m.health[address] == lost && errors.Is(cause, context.Canceled) {
+	// The driver cancels a check whenever an operation's socket fails. That says nothing of a new socket.
+	stillOnlyLost := m.health[address] == lost && errors.Is(cause, context.Canceled)
+	if m.health[address] == up || stillOnlyLost {
 		m.health[address] = lost
 		return
 	}

@@ -1,18 +1,13 @@
 package mongo
 
 import (
-	"context"
-	"errors"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-)
 
-// The driver has no way to close one idle socket, and closing it underneath would fail the
-// next operation. So pconn is that operation: a ping takes its turn for a socket, and its
-// write fails, which makes the driver close that socket and no other.
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
+)
 
 // recall closes one socket, so that the room of sp goes back to the budget.
 func (s *spares) recall(sp *spare) {
@@ -72,12 +67,12 @@ func (s *spares) owedLocked() bool {
 
 // drop closes the socket that a ping is given, if that is a spare one and still owed.
 func (s *spares) drop(members *readpref.ReadPref) (dropped bool) {
-	ctx, cancel := context.WithDeadline(s.client.sockets.closed, dropDeadline)
+	ctx, cancel := shim.WithDrop(s.client.sockets.closed)
 	defer cancel()
 	var from *demand
 	ctx = withErrand(ctx, func(address string) {
 		if from = s.startDrop(address); from == nil {
-			cancel() // The driver looks at its context once more before it writes.
+			cancel() // The socket is not to be dropped after all.
 		}
 	})
 	_ = s.client.admin.RunCommand(ctx, pingCommand, options.RunCmd().SetReadPreference(members))
@@ -94,17 +89,10 @@ func (s *spares) startDrop(address string) *demand {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := s.members[address]
-	if d == nil || len(d.sockets)-d.dropping <= s.layout.own || !s.owedLocked() {
+	hasSpare := d != nil && len(d.sockets)-d.dropping > s.layout.own
+	if !hasSpare || !s.owedLocked() {
 		return nil
 	}
 	d.dropping++
 	return d
-}
-
-// disconnecting tells whether Disconnect has been called. No event does until it is over.
-func (c *client) disconnecting() bool {
-	ctx, cancel := context.WithCancel(withErrand(context.Background(), nil))
-	cancel()
-	_, err := c.run(ctx, pingCommand)
-	return errors.Is(err, mongo.ErrClientDisconnected)
 }

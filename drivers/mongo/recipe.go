@@ -10,6 +10,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 	"github.com/pconn/pconn/drivers/mongo/internal/uri"
 	"github.com/pconn/pconn/pool"
 )
@@ -36,7 +37,7 @@ func (r *recipe) validate() error {
 	if err := o.Validate(); err != nil {
 		return fmt.Errorf("pconn: the driver refuses the URI or Config.Driver: %w", err)
 	}
-	if r.credentials != nil && callbackMechanisms[o.Auth.AuthMechanism] == nil {
+	if r.credentials != nil && !shim.CanAskForPassword(o.Auth.AuthMechanism) {
 		return errors.New("pconn: Config.Credentials works with SCRAM and PLAIN; give other mechanisms their callback in Config.Driver")
 	}
 	r.monitoring = valueOf(o.ServerMonitoringMode)
@@ -60,7 +61,8 @@ func (r *recipe) options(uri string) (*options.ClientOptions, error) {
 			return nil, err
 		}
 	}
-	if r.shared > 0 && fromURI.TLSConfig != nil && fromURI.TLSConfig.Certificates != nil {
+	hasCertificate := fromURI.TLSConfig != nil && fromURI.TLSConfig.Certificates != nil
+	if hasCertificate && r.shared > 0 {
 		fromURI.TLSConfig.GetClientCertificate = rereadCertificate(uri, fromURI.TLSConfig.Certificates[0])
 	}
 	o := options.MergeClientOptions(fromURI, r.driver)
@@ -70,7 +72,9 @@ func (r *recipe) options(uri string) (*options.ClientOptions, error) {
 			// The URI has the user and password of the whole Config.
 			auth.Username, auth.Password, auth.PasswordSet = from.Username, from.Password, from.PasswordSet
 			auth.AuthMechanism = cmp.Or(auth.AuthMechanism, from.AuthMechanism)
-			if auth.AuthMechanism == from.AuthMechanism || strings.HasPrefix(auth.AuthMechanism, "SCRAM") {
+			// Another mechanism, such as X.509, has a source of its own.
+			sourceFits := auth.AuthMechanism == from.AuthMechanism || strings.HasPrefix(auth.AuthMechanism, "SCRAM")
+			if sourceFits {
 				auth.AuthSource = cmp.Or(auth.AuthSource, from.AuthSource)
 			}
 			if auth.AuthMechanismProperties == nil {

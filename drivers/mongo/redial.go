@@ -50,7 +50,9 @@ func (p pause) Unwrap() error { return p.cause }
 
 func (r *redialPacer) failed(to target, cause error) {
 	// A pause must not prolong itself, and a client that is closing says nothing of its server.
-	if _, paused := errors.AsType[pause](cause); paused || errors.Is(cause, net.ErrClosed) || errors.Is(cause, context.Canceled) {
+	_, paused := errors.AsType[pause](cause)
+	closing := errors.Is(cause, net.ErrClosed) || errors.Is(cause, context.Canceled)
+	if paused || closing {
 		return
 	}
 	r.mu.Lock()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,14 +12,14 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 )
 
 const (
 	// maxSessions bounds what a long-lived client remembers. The server's own timeouts
 	// end what is forgotten.
 	maxSessions = 4096
-	// lateReplyWait is a little more than the driver keeps a socket for a reply that came too late.
-	lateReplyWait = 500 * time.Millisecond
 )
 
 // session is one of a client's sessions, on one of its servers.
@@ -117,7 +116,7 @@ func (s *sessions) startErrand(ctx context.Context, e *event.CommandStartedEvent
 	}
 	s.errands.Add(1)
 	if errand.started != nil {
-		errand.started(addressOf(e.ConnectionID))
+		errand.started(shim.AddressOf(e.ConnectionID))
 	}
 	return true
 }
@@ -156,7 +155,7 @@ func (s *sessions) started(e *event.CommandStartedEvent) {
 	case "logout", "authenticate", "saslStart":
 		s.loggedOut.Store(true)
 	}
-	key := session{address: addressOf(e.ConnectionID)}
+	key := session{address: shim.AddressOf(e.ConnectionID)}
 	if _, uuid, _ := e.Command.Lookup("lsid", "id").BinaryOK(); copy(key.id[:], uuid) != len(key.id) {
 		return
 	}
@@ -191,12 +190,10 @@ func (s *sessions) forgetOneLocked() {
 	}
 }
 
-// failed reads the names of the server's codes from the text, since a monitor gets an
-// error whose type the driver does not export.
+// failed notes what a command's failure says about the client.
 func (s *sessions) failed(ctx context.Context, e *event.CommandFailedEvent) {
-	text := e.Failure.Error()
 	// The server logs out the sockets of a user who is dropped, and they still answer pings.
-	if strings.HasPrefix(text, "(Unauthorized)") && strings.Contains(text, "requires authentication") {
+	if shim.NotLoggedIn(e) {
 		s.loggedOut.Store(true)
 	}
 	// The server may be the first to notice a deadline.
@@ -204,7 +201,7 @@ func (s *sessions) failed(ctx context.Context, e *event.CommandFailedEvent) {
 		s.interrupted.Store(true)
 	}
 	switch {
-	case endsTransaction(e.CommandName) && strings.HasPrefix(text, "(NoSuchTransaction)"):
+	case endsTransaction(e.CommandName) && shim.NoSuchTransaction(e):
 		s.transactionEnded(e.RequestID)
 	case endsTransaction(e.CommandName):
 		s.transactionNotEnded(e.RequestID)
@@ -279,7 +276,7 @@ func (s *sessions) gaveUp(ctx context.Context, e *event.CommandFailedEvent) {
 func (s *sessions) awaitsLateReply() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return time.Since(s.timedOutAt) < lateReplyWait
+	return time.Since(s.timedOutAt) < shim.LateReplyWait
 }
 
 // unfinished tells whether an operation or a transaction was left. The latter can

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 	"github.com/pconn/pconn/drivers/mongo/internal/uri"
 	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/keyhash"
@@ -54,7 +55,7 @@ func New(cfg Config) (*Source, error) {
 		unique: connstr.Unique(),
 	}
 	if u.SRV && driver != nil {
-		spec.recipe.hostCheck = takeHostCheck(driver)
+		spec.recipe.hostCheck = shim.TakeHostCheck(driver)
 	}
 	if err := spec.recipe.validate(); err != nil {
 		return nil, err

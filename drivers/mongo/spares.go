@@ -1,12 +1,14 @@
 package mongo
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/event"
 
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 	"github.com/pconn/pconn/internal/driverapi"
 )
 
@@ -21,8 +23,7 @@ const (
 // beyond its weight.
 //
 // Without room, the dial is parked in the event that announces it, and the operation gets
-// the next socket that falls idle. The dialer is too late for that: the connect timeout
-// runs by then, and an error there fails the operation, on older drivers all that wait.
+// the next socket that falls idle.
 type spares struct {
 	client  *client
 	layout  layout
@@ -114,7 +115,7 @@ func (s *spares) count(e *event.PoolEvent) {
 		d.inUse++
 	case event.ConnectionCheckedIn:
 		d.inUse--
-	case event.ConnectionCreated:
+	case shim.BeforeDial:
 		s.admitLocked(e.Address, d, e.ConnectionID)
 	case event.ConnectionReady:
 		if _, ok := d.sockets[e.ConnectionID]; ok {
@@ -180,7 +181,7 @@ func (s *spares) parkLocked(d *demand, pause time.Duration) {
 
 func (s *spares) checkDisconnectLocked() {
 	s.mu.Unlock()
-	disconnecting := s.client.disconnecting()
+	disconnecting := shim.Disconnecting(withErrand(context.Background(), nil), s.client.admin.Client())
 	s.mu.Lock()
 	s.closed = s.closed || disconnecting
 }
@@ -193,7 +194,9 @@ func (s *spares) wakeLocked() {
 }
 
 func (s *spares) hasRoomLocked(d *demand) bool {
-	return len(d.sockets) < s.layout.own || s.usedLocked() < len(s.held)-s.recalledLocked()
+	withinWeight := len(d.sockets) < s.layout.own
+	unusedSpares := len(s.held) - s.recalledLocked() - s.usedLocked()
+	return withinWeight || unusedSpares > 0
 }
 
 func (s *spares) extendLocked(d *demand) bool {

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/pconn/pconn/drivers/mongo/internal/shim"
 )
 
 // This file asks the linked driver what it makes of a string, so that no table has to
@@ -19,14 +20,10 @@ func withOption(base, name, value string) *options.ClientOptions {
 	return apply("mongodb://host/?" + base + url.QueryEscape(name) + "=" + url.QueryEscape(value))
 }
 
-func isParseError(err error) bool {
-	return err != nil && strings.HasPrefix(err.Error(), "error parsing uri")
-}
-
 // driverRefuses tells whether the driver cannot read one option's value. Its error for
 // a whole string does not always say which option that is.
 func driverRefuses(name, value string) bool {
-	return isParseError(withOption("", name, value).Validate())
+	return shim.IsUnreadableURI(withOption("", name, value).Validate())
 }
 
 // driverKnows tells whether an option makes any difference to the driver.
@@ -52,14 +49,12 @@ func (u *URI) checkWithDriver() error {
 	if err == nil {
 		return nil
 	}
-	conflict, isConflict := strings.CutPrefix(err.Error(), "error validating uri: ")
+	conflict, isConflict := shim.URIConflict(err)
 	switch {
-	case isParseError(err):
+	case shim.IsUnreadableURI(err):
 		return errors.New("pconn: the driver refuses the connection string; check that authMechanism is one that it knows, " +
 			"and that authSource is not empty and suits it")
-	case isConflict && strings.Contains(conflict, "invalid auth property"):
-		return errors.New("pconn: authMechanismProperties has a property that authMechanism does not take; remove it")
-	case isConflict: // All others are fixed texts.
+	case isConflict:
 		return fmt.Errorf("pconn: the connection string's settings do not go together: %s", conflict)
 	}
 	return nil // Config.Driver may yet supply what is missing, such as an OIDC callback.
