@@ -57,7 +57,7 @@ linters:
         # What drivers have in common knows no dialect, and a scope knows no driver.
         above-pool:
           list-mode: strict
-          files: ["**/internal/sqlconn/**", "**/internal/connstr/**", "**/scope/*.go", "!$test"]
+          files: ["**/internal/sqlconn/**", "**/internal/killqueue/**", "**/internal/logincheck/**", "**/internal/perregistry/**", "**/internal/connstr/**", "**/scope/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/pconn/pconn/keyhash$

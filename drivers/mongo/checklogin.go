@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/logincheck"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -19,26 +20,14 @@ func (s *Source) CheckLogin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	start := time.Now()
-	for {
-		lease, err := logins.Acquire(ctx)
-		if err != nil {
-			return err
-		}
-		// An older one was dialed for a caller who gave up.
-		c := lease.Conn()
-		lease.Discard()
-		if c != nil && !c.opened.Before(start) {
-			return nil
-		}
-	}
+	return logincheck.Run(ctx, logins)
 }
 
+// Began implements logincheck.Login.
+func (c *client) Began() time.Time { return c.opened }
+
 func newLoginPool(key keyhash.Key, r recipe, opts pool.Options) (*pool.Pool[*client], error) {
-	key = withOption(key, "check=login")
-	opts.MinIdle = 0
-	opts.PingAfter = pool.Never
-	opts.IdleTimeout = time.Second
+	key, opts = logincheck.Key(key), logincheck.Options(opts)
 	return pool.For(key, loginConnector{newConnector(key, r, opts)}, opts)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -31,6 +32,8 @@ type connector struct {
 	registry *pool.Registry
 	proven   atomic.Bool  // A client has logged in with these settings.
 	maxConns atomic.Int64 // The servers' own limit; 0 if unknown.
+
+	killServers sync.Map // by address; it keeps those alive on which this connector has killed
 }
 
 var _ interface {
@@ -84,7 +87,7 @@ func (k *connector) DialInto(ctx context.Context, slot driverapi.Slot) (dialed *
 	if k.shared > 0 {
 		c.usage = newUsage(k.registry.Logger(), k.name)
 	}
-	c.sessions.kill = func(s session) *killBatch { return k.kill(c, s) }
+	c.sessions.kill = func(s session) pendingKill { return k.kill(c, s) }
 	defer func() {
 		if dialed == nil { // Also when a hook of the user's has panicked.
 			c.silent.Store(true)

@@ -41,7 +41,7 @@ type activity struct {
 // Transactions, cursors and running operations all belong to a session and outlive
 // their socket, and the driver does not tell which sessions it has.
 type sessions struct {
-	kill func(session) *killBatch // nil in a client that only kills
+	kill func(session) pendingKill // nil in a client that only kills
 
 	broken      atomic.Bool  // A socket has failed.
 	loggedOut   atomic.Bool  // A socket is not logged in as the key says.
@@ -53,7 +53,7 @@ type sessions struct {
 	known        map[session]activity
 	transactions int                     // how many of those are in one
 	unended      map[sessionID]time.Time // when a commit or an abort failed, until a later one is answered
-	kills        []*killBatch
+	kills        []pendingKill
 	timedOutAt   time.Time
 }
 
@@ -312,21 +312,21 @@ func (s *sessions) killLocked(key session) {
 	if s.kill == nil {
 		return
 	}
-	s.kills = slices.DeleteFunc(s.kills, (*killBatch).over)
-	if batch := s.kill(key); !slices.Contains(s.kills, batch) {
-		s.kills = append(s.kills, batch)
+	if len(s.kills) == cap(s.kills) { // Only now and then, since killAll adds thousands.
+		s.kills = slices.DeleteFunc(s.kills, pendingKill.over)
 	}
+	s.kills = append(s.kills, s.kill(key))
 }
 
 // awaitKills returns once the kills that were asked for have been done or given up.
 func (s *sessions) awaitKills(ctx context.Context) {
 	s.mu.Lock()
-	s.kills = slices.DeleteFunc(s.kills, (*killBatch).over)
+	s.kills = slices.DeleteFunc(s.kills, pendingKill.over)
 	kills := slices.Clone(s.kills)
 	s.mu.Unlock()
-	for _, batch := range kills {
+	for _, kill := range kills {
 		select {
-		case <-batch.done:
+		case <-kill:
 		case <-ctx.Done():
 		}
 	}

@@ -2,14 +2,12 @@ package mongo
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"strconv"
 	"strings"
 
-	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/internal/tenants"
 )
 
 // Tenant is what sets one tenant's [Source] apart from its parent. An empty field is the
@@ -31,24 +29,14 @@ func (s *Source) Tenant(t Tenant) (*Source, error) { return s.tenant(t) }
 
 // tenants returns the function behind [Source.Tenant].
 func (s spec) tenants() func(Tenant) (*Source, error) {
-	var cache connstr.Cache[*Source]
-	return func(t Tenant) (*Source, error) {
-		// The lengths keep user "ab" with password "c" apart from "a" with "bc".
-		id := strconv.Itoa(len(t.User)) + "," + strconv.Itoa(len(t.Password)) + "," + t.User + t.Password + t.Database
-		return cache.Get(id, func(string) (*Source, error) { return s.derive(t) })
-	}
+	parent := tenants.Parent{User: userOf(s.recipe.uri), HasCredentials: s.config.Credentials != nil}
+	return tenants.Deriver(parent, s.derive)
 }
 
-func (s spec) derive(t Tenant) (*Source, error) {
-	if t == (Tenant{}) { // A request that lacks its tenant's name must not get the parent's data.
-		return nil, errors.New("pconn: the tenant is empty; set its Database or its account")
-	}
+func (s spec) derive(t Tenant, ownLogin bool) (*Source, error) {
 	s.config.Database = cmp.Or(t.Database, s.config.Database)
-	if t.Password == "" && (t.User == "" || t.User == userOf(s.recipe.uri)) {
+	if !ownLogin {
 		return s.source()
-	}
-	if t.Password == "" && s.config.Credentials != nil {
-		return nil, errors.New("pconn: the tenant has a User but no Password, and Config.Credentials is for the parent's account; set Tenant.Password")
 	}
 	s.config.User = cmp.Or(t.User, s.config.User)
 	s.config.Password = cmp.Or(t.Password, s.config.Password)

@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/logincheck"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -16,25 +17,11 @@ func (s *Source) CheckLogin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	key := m.pool.Key()
-	key.Options = keyhash.NewSecret("login " + key.Options.Reveal())
-	opts := m.options
-	opts.MinIdle = 0
-	logins, err := pool.For(key, loginChecker{m.connector}, opts)
+	logins, err := pool.For(logincheck.Key(m.pool.Key()), loginChecker{m.connector}, logincheck.Options(m.options))
 	if err != nil {
 		return err
 	}
-	for called := time.Now(); ; {
-		lease, err := logins.Acquire(ctx)
-		if err != nil {
-			return err
-		}
-		began := lease.Conn()
-		lease.Discard()
-		if !began.Before(called) { // Otherwise the login was for an earlier caller.
-			return nil
-		}
-	}
+	return logincheck.Run(ctx, logins)
 }
 
 // currentMember returns the member of the host that a checkout would go to.
@@ -45,19 +32,27 @@ func (s *Source) currentMember(ctx context.Context) (*member, error) {
 	return s.members[0], nil
 }
 
-// loginChecker makes connections that are over by the time they are lent. All that is
-// left of one is the time at which its login began.
+// pastLogin is a connection that is over by the time it is lent.
+type pastLogin struct{ began time.Time }
+
+func (l pastLogin) Began() time.Time { return l.began }
+
+// loginChecker is the connector of such connections.
 type loginChecker struct{ connector *connector }
 
-func (c loginChecker) Dial(ctx context.Context) (time.Time, error) {
+func (c loginChecker) Dial(ctx context.Context) (pastLogin, error) { return c.DialInto(ctx, nil) }
+
+// DialInto implements driverapi.SlotDialer.
+func (c loginChecker) DialInto(ctx context.Context, slot driverapi.Slot) (pastLogin, error) {
 	began := time.Now()
-	s, err := c.connector.login(ctx)
-	if err == nil {
-		s.logOut()
+	s := &session{connector: c.connector, slot: slot}
+	if err := s.login(ctx); err != nil {
+		return pastLogin{}, err
 	}
-	return began, err
+	s.logOut()
+	return pastLogin{began}, nil
 }
 
 func (c loginChecker) Classify(err error) pool.Fault       { return c.connector.Classify(err) }
-func (loginChecker) Ping(context.Context, time.Time) error { return nil }
-func (loginChecker) Close(time.Time) error                 { return nil }
+func (loginChecker) Ping(context.Context, pastLogin) error { return nil }
+func (loginChecker) Close(pastLogin) error                 { return nil }

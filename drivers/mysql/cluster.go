@@ -12,6 +12,7 @@ import (
 
 	"github.com/pconn/pconn/drivers/mysql/internal/roles"
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/perregistry"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -50,11 +51,11 @@ type host struct {
 	reader  *member // of a caller who wants replicas, for when that may not read the lag
 }
 
-var clusters shared[cluster]
+var clusters perregistry.Map[cluster]
 
 func clusterOf(registry *pool.Registry, addresses []string) *cluster {
 	name := strings.Join(slices.Sorted(slices.Values(addresses)), ",")
-	return clusters.of(registry, name, func() *cluster {
+	return clusters.Get(registry, name, func() *cluster {
 		c := &cluster{name: name, registry: registry, table: roles.NewTable(addresses), calls: make(map[*call]struct{}), changed: make(chan struct{})}
 		for _, address := range addresses {
 			h := &host{server: serverOf(registry, address), nudge: make(chan struct{}, 1)}

@@ -93,8 +93,10 @@ func (c *connector) newKiller(slot driverapi.Slot) (killqueue.Killer[thread], er
 	}()
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
-	var err error
-	if k.session, err = c.login(ctx, withoutDatabase); err == nil {
+	s := &session{connector: c, slot: slot}
+	err := s.login(ctx, withoutDatabase)
+	if err == nil {
+		k.session = s
 		return k, nil
 	}
 	switch c.Classify(err) {
@@ -106,7 +108,7 @@ func (c *connector) newKiller(slot driverapi.Slot) (killqueue.Killer[thread], er
 	return nil, err
 }
 
-// overdraw counts a socket beyond the budget. pconn's own logins have no slot to count it by.
+// overdraw counts a socket beyond the budget. A login outside any pool has no slot to count it by.
 func overdraw(slot driverapi.Slot) (release func()) {
 	if slot == nil {
 		return func() {}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/killqueue"
+	"github.com/pconn/pconn/internal/perregistry"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -28,10 +29,10 @@ type server struct {
 	settings map[keyhash.Digest]settings // by connector.shape
 }
 
-var servers shared[server]
+var servers perregistry.Map[server]
 
 func serverOf(registry *pool.Registry, name string) *server {
-	return servers.of(registry, name, func() *server {
+	return servers.Get(registry, name, func() *server {
 		return &server{name: name, kills: killqueue.New[thread](killConfig), settings: make(map[keyhash.Digest]settings)}
 	})
 }

@@ -32,7 +32,7 @@ type session struct {
 	socket    *socket        // nil with a driver that hides it
 	link      *link          // nil unless the socket can change its account
 	tag       string         // see thread
-	slot      driverapi.Slot // nil for pconn's own logins
+	slot      driverapi.Slot // nil outside any pool
 
 	// Settled by the login.
 	database                    string

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strconv"
 
-	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/internal/tenants"
 )
 
 // Tenant is what sets one tenant's [Source] apart from its parent. An empty field is the
@@ -23,18 +22,14 @@ type Tenant struct {
 }
 
 // Tenant returns the Source that s would be with another account or database. It has the
-// settings and callbacks of s, and is cheap enough for every request. Equal tenants share
-// a pool, and with [Config.Reuse] all of them take over each other's connections.
+// settings and callbacks of s, and is cheap enough for every request. Equal tenants have
+// one pool, and with [Config.Reuse] all of them take over each other's connections.
 func (s *Source) Tenant(t Tenant) (*Source, error) { return s.tenant(t) }
 
 // tenants returns the function behind [Source.Tenant].
 func (s spec) tenants() func(Tenant) (*Source, error) {
-	var cache connstr.Cache[*Source]
-	return func(t Tenant) (*Source, error) {
-		// The lengths keep user "ab" with password "c" apart from "a" with "bc".
-		id := strconv.Itoa(len(t.User)) + "," + strconv.Itoa(len(t.Password)) + "," + t.User + t.Password + t.Database
-		return cache.Get(id, func(string) (*Source, error) { return s.derive(t) })
-	}
+	parent := tenants.Parent{User: cmp.Or(s.config.User, s.parsed.Config.User), HasCredentials: s.config.Credentials != nil}
+	return tenants.Deriver(parent, s.derive)
 }
 
 // withoutCredentials ends spec.unique for a tenant that has left its parent's Credentials.
@@ -42,24 +37,16 @@ func (s spec) tenants() func(Tenant) (*Source, error) {
 // would have the parent's key, and get its connections without any login.
 const withoutCredentials = " without Credentials"
 
-func (s spec) derive(t Tenant) (*Source, error) {
-	if t == (Tenant{}) { // A request that lacks its tenant's name must not get the parent's data.
-		return nil, errors.New("pconn: the tenant is empty; set its Database or its account")
-	}
+func (s spec) derive(t Tenant, ownLogin bool) (*Source, error) {
 	c := &s.config
-	otherUser := t.User != "" && t.User != cmp.Or(c.User, s.parsed.Config.User)
-	switch {
-	case c.SafeMode && (otherUser || t.Password != ""):
+	if ownLogin && c.SafeMode {
 		return nil, errors.New("pconn: safe mode logs in as the operating-system user; give the tenant only a Database")
-	case t.Password != "":
-		c.Password = t.Password
-		if c.Credentials != nil {
-			c.Credentials = nil
-			s.unique += withoutCredentials
-		}
-	case otherUser && c.Credentials != nil:
-		return nil, errors.New("pconn: the tenant has a User but no Password, and Config.Credentials is for the parent's account; set Tenant.Password")
 	}
+	if ownLogin && c.Credentials != nil {
+		c.Credentials = nil
+		s.unique += withoutCredentials
+	}
+	c.Password = cmp.Or(t.Password, c.Password)
 	c.User = cmp.Or(t.User, c.User)
 	c.Database = cmp.Or(t.Database, c.Database)
 	return s.source()
