@@ -62,7 +62,7 @@ func (c *client) open(ctx context.Context, r recipe, o *options.ClientOptions, g
 	defer abort(nil)
 
 	var opened atomic.Bool
-	// Of the sockets' dials and logins, only the first ones belong to the caller's trace.
+	// Dials and logins belong to the caller's trace only while the client is being opened.
 	traced := func(socketCtx context.Context) context.Context {
 		if opened.Load() {
 			return socketCtx
@@ -73,7 +73,8 @@ func (c *client) open(ctx context.Context, r recipe, o *options.ClientOptions, g
 		c.login.install(o.Auth, traced)
 	}
 	c.sockets = newSockets(o.Dialer, func(weight int) error {
-		// The pool repeats a dial only if its last attempt to grow was the one that failed.
+		// A dial that has failed for lack of room must not ask again. The pool repeats the dial
+		// only if its last attempt to grow was refused.
 		if !opened.Load() && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -183,7 +184,8 @@ func (c *client) ping(ctx context.Context) error {
 
 // leftWork tells whether a borrower may have left something on the server.
 func (c *client) leftWork() bool {
-	// One of pconn's own commands may start or end at any moment, so they are counted twice.
+	// pconn's own commands take sessions too, and one may start or end at any moment. So they
+	// are counted before and after the sessions are, and only the lesser number is excused.
 	own := c.sessions.errands.Load()
 	open := int64(c.admin.Client().NumberSessionsInProgress())
 	borrowerHasSessions := open > min(own, c.sessions.errands.Load())
@@ -207,8 +209,8 @@ func (c *client) close() {
 	if c.admin == nil {
 		return
 	}
-	// Disconnect spins until a deadline if an operation is under way, so it gets none.
-	// It also blocks on a silent server until the sockets are closed.
+	// If an operation is under way, Disconnect spins until its context's deadline, so that
+	// context has none. Disconnect also blocks on a silent server until the sockets are closed.
 	ctx, cancel := context.WithCancel(context.Background())
 	hangUp := func() {
 		cancel()

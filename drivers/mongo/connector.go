@@ -74,7 +74,7 @@ func (k *connector) Dial(ctx context.Context) (*client, error) { return k.DialIn
 func (k *connector) DialInto(ctx context.Context, slot driverapi.Slot) (dialed *client, err error) {
 	uri, err := k.uri.Resolve(ctx, resolver, k.hostCheck)
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		err = unreachable{err} // Whether the hosts are acceptable is for each key to say.
+		err = unreachable{err} // A failed look-up concerns all keys. A host that was refused concerns only this one.
 	}
 	if err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (k *connector) readLimit(ctx context.Context, c *client) error {
 	if mongo.IsNetworkError(err) {
 		return err
 	}
-	c.sessions.loggedOut.Store(false) // A refusal says nothing against the client.
+	c.sessions.loggedOut.Store(false) // The account may lack the role, which is no reason to close the client.
 	current, _ := status.Lookup("connections", "current").AsInt64OK()
 	available, _ := status.Lookup("connections", "available").AsInt64OK()
 	// The budget is for all members together, and each has such a limit.
@@ -130,8 +130,8 @@ type unreachable struct{ error }
 
 func (u unreachable) Unwrap() error { return u.error }
 
-// blamesServer tells whether a dial failed before anything of the key's own came into
-// it. Once the server has spoken, its TLS settings and callbacks have.
+// blamesServer tells whether any key's dial would have failed in the same way. Once the server
+// has spoken, the cause may be this key's own TLS settings, password or callbacks.
 func (k *connector) blamesServer(c *client, err error) bool {
 	hasOwnDialer := k.driver != nil && k.driver.Dialer != nil
 	if hasOwnDialer || c.sockets.answered.Load() {
@@ -143,7 +143,7 @@ func (k *connector) blamesServer(c *client, err error) bool {
 		return true
 	}
 	// A server that is full, and a proxy that has none behind it, hang up. But so does
-	// a server that wants other TLS, so it takes settings that are known to work.
+	// a server that wants other TLS settings, so the server is blamed only if these have worked before.
 	return hungUp(err) && k.proven.Load()
 }
 

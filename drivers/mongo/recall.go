@@ -21,8 +21,9 @@ func (s *spares) recall(sp *spare) {
 		if !owed {
 			return
 		}
-		// For a moment the dropped socket counts twice, as closed and as being dropped.
-		// Another recall may have ended on that count, so this one looks again.
+		// For a moment the dropped socket counts twice, as closed and as being dropped. Another
+		// recall may have concluded from that count that nothing more is owed, and returned. So
+		// after a drop, this recall checks again for both.
 		if s.drop(members) {
 			pause = firstRetryPause
 			continue
@@ -35,7 +36,8 @@ func (s *spares) recall(sp *spare) {
 	}
 }
 
-// owed tells whether the recalls need another socket closed, and leads to a member that has a spare one.
+// owed tells whether the recalls need another socket closed. It also returns a read preference
+// that leads to a member with a spare socket.
 func (s *spares) owed() (members *readpref.ReadPref, owed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -18,8 +18,8 @@ import (
 const redialPause = 250 * time.Millisecond
 
 // redials paces the dials that the pool does not see. A client with an operation
-// waiting dials a lost server twice a second, so without a pause that all clients of
-// the process share, an outage would cost that many dials for each borrower.
+// waiting dials a lost server twice a second, so without a pause that is common to all
+// clients of the process, an outage would cost that many dials for each borrower.
 var redials = redialPacer{pauses: map[target]pause{}}
 
 type redialPacer struct {

@@ -47,7 +47,7 @@ func newSockets(dialer options.ContextDialer, grow func(weight int) error) *sock
 	return s
 }
 
-// need asks the budget for a weight, and never gives any back.
+// need asks the budget to raise the client's weight. A lower weight gives nothing back.
 func (s *sockets) need(weight int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,7 +93,7 @@ func (s *sockets) dial(ctx context.Context, network, address string) (net.Conn, 
 	s.mu.Lock()
 	s.open[sock] = struct{}{}
 	s.mu.Unlock()
-	if s.closed.Err() != nil { // Then close may have missed it.
+	if s.closed.Err() != nil { // The client was closed during the dial, and close may not have seen this socket.
 		sock.hangUp()
 		return nil, net.ErrClosed
 	}

@@ -84,7 +84,8 @@ func (s *spares) monitor(user *event.PoolMonitor) *event.PoolMonitor {
 
 func (s *spares) observe(e *event.PoolEvent) {
 	waitEnded := e.Type == event.ConnectionCheckedOut || e.Type == event.ConnectionCheckOutFailed
-	if waitEnded && e.Duration >= slowWait && s.client.usage != nil {
+	waitedLong := waitEnded && e.Duration >= slowWait
+	if waitedLong && s.client.usage != nil {
 		if queue := s.queue(); queue.AtMaxOpen || queue.LacksRoom {
 			s.client.usage.logWait(e.Duration, queue.AtMaxOpen)
 		}
@@ -174,8 +175,8 @@ func (s *spares) parkLocked(d *demand, pause time.Duration) {
 	defer s.mu.Lock()
 	select {
 	case <-changed:
-		time.Sleep(firstRetryPause) // By then, an operation that found an idle socket has it.
-	case <-time.After(pause): // The budget does not tell when it has room again.
+		time.Sleep(firstRetryPause) // An operation that finds an idle socket takes it meanwhile, and then needs no dial.
+	case <-time.After(pause): // The budget does not tell when it has room again, so the dial asks once more.
 	}
 }
 
@@ -202,7 +203,10 @@ func (s *spares) hasRoomLocked(d *demand) bool {
 func (s *spares) extendLocked(d *demand) bool {
 	canAsk := !s.closed && s.client.slot != nil
 	owesRoom := s.recalledLocked() > 0
-	if !canAsk || owesRoom || !d.unserved() || !s.allowed() {
+	if !canAsk || owesRoom {
+		return false
+	}
+	if hasUse := d.unserved() && s.allowed(); !hasUse {
 		return false
 	}
 	sp := &spare{}

@@ -215,12 +215,14 @@ func TestTheDriverGivesUpOnALateReplyWithinLateReplyWait(t *testing.T) {
 	}
 }
 
-// A driver that lacks these options has nothing to take. One that has renamed or retyped them leaves one behind.
+// If a driver renames one of these options or changes its type, that option is left behind.
 func TestEveryRuleForSRVHostsIsTaken(t *testing.T) {
+	rules := 0
 	for field := range reflect.TypeFor[options.ClientOptions]().Fields() {
 		if !strings.HasPrefix(field.Name, "SRV") || field.Name == "SRVMaxHosts" || field.Name == "SRVServiceName" {
 			continue
 		}
+		rules++
 		o := options.Client()
 		value := reflect.ValueOf(o).Elem().FieldByIndex(field.Index)
 		if field.Type.Kind() == reflect.Func {
@@ -235,5 +237,8 @@ func TestEveryRuleForSRVHostsIsTaken(t *testing.T) {
 		if !must.Get(check("db.good.example"))(t) || must.Get(check("db.bad.example"))(t) {
 			t.Errorf("%s is not obeyed", field.Name)
 		}
+	}
+	if rules == 0 {
+		t.Skip("this driver has no such rule")
 	}
 }

@@ -96,17 +96,20 @@ func (u *URI) setOptions(query string) error {
 	}
 	for name, value := range defaults {
 		// SRV turns TLS on, so there "false" has to be said.
-		if u.option(name) == value && (name != "tls" || !u.SRV) {
+		overridesSRV := u.SRV && name == "tls"
+		if u.option(name) == value && !overridesSRV {
 			delete(u.options, name)
 		}
 	}
 	for _, name := range []string{"appname", "authmechanism", "readconcernlevel", "readpreference", "replicaset", "w"} {
 		// Empty, they mean nothing, except that an empty replicaSet overrides a TXT record's.
-		if u.option(name) == "" && (name != "replicaset" || !u.SRV) {
+		overridesTXT := u.SRV && name == "replicaset"
+		if u.option(name) == "" && !overridesTXT {
 			delete(u.options, name)
 		}
 	}
-	if u.option("readpreference") == "primary" && !u.has("readpreferencetags") && !u.has("maxstalenessseconds") {
+	choosesAmongMembers := u.has("readpreferencetags") || u.has("maxstalenessseconds")
+	if u.option("readpreference") == "primary" && !choosesAmongMembers {
 		delete(u.options, "readpreference")
 	}
 	if err := u.checkSRVOptions(); err != nil {
@@ -127,12 +130,13 @@ func (u *URI) addOption(pair string) error {
 		name, value = "directconnection", connectModes[strings.ToLower(value)]
 	}
 	kind, listed := kinds[name]
+	lacksValue := !found && !connstr.IsPoolOption(name) // The pool's reader has a better error for its own.
 	switch {
 	case !listed && strings.Contains(pair, "@"):
 		return errAmbiguous
 	case nameErr != nil || valueErr != nil:
 		return errors.New("pconn: an option has a bare '%'; write it as %25")
-	case !found && !connstr.IsPoolOption(name) || name == "":
+	case lacksValue || name == "":
 		return errors.New("pconn: an option lacks its name or its '='; write name=value, with '&' between options")
 	case hiddenOption.MatchString(rawValue) || strings.Contains(rawName, "?"):
 		return errors.New("pconn: an option is hidden behind a stray separator; put '?' before the first option and '&' between the others, " +
@@ -151,12 +155,15 @@ func (u *URI) addOption(pair string) error {
 
 func (u *URI) keep(name string, kind kind, value string) error {
 	value, err := kind.fold(name, value)
-	switch isTLS := strings.HasPrefix(name, "tls"); {
+	isTLS := strings.HasPrefix(name, "tls")
+	mustAgree := isTLS || name == "directconnection"
+	conflicts := u.has(name) && u.option(name) != value
+	switch {
 	case err != nil:
 		return err
 	case isTLS && value == "":
 		return fmt.Errorf("pconn: %s is empty; give it a value or remove it", describe(name))
-	case (isTLS || name == "directconnection") && u.has(name) && u.option(name) != value:
+	case mustAgree && conflicts:
 		return fmt.Errorf("pconn: %s is given twice, in conflict, perhaps under two names; remove one", describe(name))
 	case name == "readpreferencetags": // The only option that is a list of its occurrences.
 		u.options[name] = append(u.options[name], keyhash.NewSecret(value))
@@ -203,7 +210,9 @@ func describe(name string) string {
 
 // noteIgnored records a dropped option that promised a timeout.
 func (u *URI) noteIgnored(name, value string) {
-	if !strings.Contains(name, "timeout") && name != "maxtimems" || strings.Trim(value, " 0") == "" {
+	isTimeout := strings.Contains(name, "timeout") || name == "maxtimems"
+	isOff := strings.Trim(value, " 0") == ""
+	if !isTimeout || isOff {
 		return
 	}
 	spelling := cmp.Or(ignoredTimeouts[name], "one whose name has 'timeout' in it")

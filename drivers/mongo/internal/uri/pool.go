@@ -20,7 +20,8 @@ func (u *URI) takePoolOptions() error {
 		PersistID:   u.option("persist"),
 	}
 	delete(u.options, "persist")
-	if u.Pool.PersistID != "" && standard.PersistID != "" && u.Pool.PersistID != standard.PersistID {
+	givenTwice := u.Pool.PersistID != "" && standard.PersistID != ""
+	if givenTwice && u.Pool.PersistID != standard.PersistID {
 		return errors.New("pconn: persist and pool_persist_id are in conflict; remove one")
 	}
 	u.Pool = connstr.FillPoolOptions(u.Pool, standard)

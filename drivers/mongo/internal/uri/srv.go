@@ -36,16 +36,20 @@ type HostCheck = func(host string) (bool, error)
 
 func (u *URI) checkSRVOptions() error {
 	maxHosts, service, suffix := u.option("srvmaxhosts"), u.option("srvservicename"), u.option("srvallowedhostssuffix")
+	needsAllHosts := u.option("replicaset") != "" || u.option("loadbalanced") == "true"
+	badMaxHosts := needsAllHosts || strings.HasPrefix(maxHosts, "-")
+	badService := service == "" || len(service) > 62
+	publicSuffix := !strings.Contains(suffix, ".") && !slices.Contains(privateDomains, suffix)
 	switch {
 	case !u.SRV && slices.ContainsFunc(srvOptions, u.has):
 		return errors.New("pconn: srvMaxHosts, srvServiceName and srvAllowedHostsSuffix need mongodb+srv://; remove them")
 	case u.SRV && u.option("directconnection") == "true":
 		return errors.New("pconn: a direct connection needs one host; write mongodb:// and the host of the member that you want")
-	case maxHosts != "" && (maxHosts[0] == '-' || u.option("replicaset") != "" || u.option("loadbalanced") == "true"):
+	case maxHosts != "" && badMaxHosts:
 		return errors.New("pconn: srvMaxHosts is negative, or stands beside replicaSet or loadBalanced; remove it")
-	case u.has("srvservicename") && (service == "" || len(service) > 62):
+	case u.has("srvservicename") && badService:
 		return errors.New("pconn: srvServiceName is empty or too long; give it 1 to 62 characters")
-	case u.has("srvallowedhostssuffix") && !strings.Contains(suffix, ".") && !slices.Contains(privateDomains, suffix):
+	case u.has("srvallowedhostssuffix") && publicSuffix:
 		return errors.New("pconn: srvAllowedHostsSuffix would allow anybody's hosts; give it your own domain, such as db.example.com")
 	}
 	return nil

@@ -82,7 +82,8 @@ func (u *URI) TLSOptions() keyhash.Secret {
 // CustomizesTLS reports whether the string says more about TLS than on or off.
 func (u *URI) CustomizesTLS() bool {
 	for name := range u.options {
-		if strings.HasPrefix(name, "tls") && name != "tls" && !strings.HasPrefix(name, "tlsdisable") {
+		isDetail := strings.HasPrefix(name, "tls") && name != "tls"
+		if isDetail && !strings.HasPrefix(name, "tlsdisable") {
 			return true
 		}
 	}

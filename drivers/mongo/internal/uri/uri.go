@@ -97,7 +97,8 @@ func Parse(s string, login Login) (*URI, error) {
 func (u *URI) cutScheme(s string) (string, error) {
 	scheme, rest, found := strings.Cut(s, "://")
 	u.SRV = found && strings.EqualFold(scheme, "mongodb+srv")
-	if u.SRV || found && strings.EqualFold(scheme, "mongodb") {
+	isStandard := found && strings.EqualFold(scheme, "mongodb")
+	if isStandard || u.SRV {
 		return rest, nil
 	}
 	if foreignScheme.MatchString(s) {
@@ -115,8 +116,11 @@ func (u *URI) cutLogin(s string, login Login) (rest string, err error) {
 	}
 	user, password, _ := strings.Cut(info, ":")
 	address, _, _ := strings.Cut(rest, "?")
-	if strings.Contains(info, "/") || strings.Contains(password, ":") || strings.Contains(address, "@") ||
-		strings.Contains(rest, "@") && !strings.Contains(address, "/") || readsAsHostsAndOptions(info) {
+	loginIsUnescaped := strings.Contains(info, "/") || strings.Contains(password, ":")
+	// A second '@' is harmless only in an option, and only if a '/' has clearly ended the hosts.
+	secondAtIsHarmless := !strings.Contains(address, "@") && strings.Contains(address, "/")
+	couldSplitLater := strings.Contains(rest, "@") && !secondAtIsHarmless
+	if loginIsUnescaped || couldSplitLater || readsAsHostsAndOptions(info) {
 		return "", errAmbiguous
 	}
 	if u.User, err = credential(user, login.User); err != nil {
@@ -125,7 +129,7 @@ func (u *URI) cutLogin(s string, login Login) (rest string, err error) {
 	if password, err = credential(password, login.Password); err != nil {
 		return "", err
 	}
-	if u.User == "" && (found || password != "") {
+	if wantsLogin := found || password != ""; wantsLogin && u.User == "" {
 		return "", errors.New("pconn: the user is empty; write user:password@host, or set Config.User")
 	}
 	u.Password = keyhash.NewSecret(password)
@@ -217,9 +221,11 @@ func (u *URI) Identity() string {
 	}
 	// The string's database is where the user is defined by default, so it still
 	// counts when another one is used for queries.
-	switch mechanism := u.option("authmechanism"); {
+	mechanism := u.option("authmechanism")
+	usesSCRAM := mechanism == "" || strings.HasPrefix(mechanism, "SCRAM")
+	switch {
 	case query.Has("authsource"), u.User == "":
-	case !u.SRV && (mechanism == "" || strings.HasPrefix(mechanism, "SCRAM")):
+	case usesSCRAM && !u.SRV:
 		query.Set("authsource", cmp.Or(u.Database, "admin"))
 	case slices.Contains(externalMechanisms, mechanism):
 	default:
