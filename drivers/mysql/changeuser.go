@@ -6,8 +6,6 @@ import (
 	"errors"
 	"net"
 	"slices"
-
-	"github.com/pconn/pconn/internal/driverapi"
 )
 
 // lastWords end each session, and see to what a change of user leaves undone.
@@ -62,9 +60,6 @@ func (s *session) loginAgain(ctx context.Context, why occasion) error {
 	conn, err := s.shakeHands(ctx, func(ctx context.Context) (driver.Conn, error) { return s.link.ChangeUser(ctx, cfg, last...) })
 	pulse.heard(err)
 	if err != nil {
-		if errorNumber(err) == errAccessDenied {
-			err = driverapi.PasswordError{Err: err}
-		}
 		return s.connector.explainLogin(err, cfg)
 	}
 	s.conn = conn.(driverConn) // as at the first login

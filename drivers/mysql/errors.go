@@ -10,6 +10,7 @@ import (
 
 	gomysql "github.com/go-sql-driver/mysql"
 
+	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/sqlconn"
 	"github.com/pconn/pconn/keyhash"
 )
@@ -17,6 +18,7 @@ import (
 // The server's error numbers.
 const (
 	errTooManyConnections     = 1040
+	errDatabaseDenied         = 1044
 	errAccessDenied           = 1045
 	errNoDatabase             = 1046
 	errNodeNotReady           = 1047
@@ -73,10 +75,16 @@ func (e *redactedError) Error() string {
 	return strings.ReplaceAll(e.error.Error(), e.password.Reveal(), e.password.String())
 }
 
-// explainLogin returns a login's error without the password, and with what the server cannot know.
+// explainLogin returns a login's error without the password, and with what the pool or the
+// user needs to know beyond the server's words.
 func (c *connector) explainLogin(err error, cfg *gomysql.Config) error {
-	if refusal := serverRefusal(err); refusal != nil && refusal.Number == errUnknownVariable {
-		if option, found := c.variables.QuotedIn(refusal.Message); found {
+	switch errorNumber(err) {
+	case errAccessDenied:
+		err = driverapi.PasswordError{Err: err}
+	case errUnknownDatabase, errDatabaseDenied:
+		err = driverapi.MissingError{Err: err}
+	case errUnknownVariable:
+		if option, found := c.variables.QuotedIn(err.Error()); found {
 			err = fmt.Errorf("the option %s is not known to pconn or the MySQL driver, so it was taken for a session variable; "+
 				"drop it from the connection string, or correct its name: %w", option, err)
 		}

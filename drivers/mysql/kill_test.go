@@ -240,6 +240,22 @@ func TestCloseWaitsBrieflyForTheServersEnd(t *testing.T) {
 	r.awaitNoSockets()
 }
 
+// A busy server counts a connection until it gets round to closing it.
+func TestCloseWaitsLongerForASlowServer(t *testing.T) {
+	r := newRig(t)
+	r.proxy().SetDelay(150 * time.Millisecond)
+	var ended atomic.Int32
+	src := r.source(mysql.Config{NoKill: true, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return hangUpWatcher{conn, &ended}, err
+	}})
+	r.ok(r.connect(src).Discard())
+	r.awaitNoSockets()
+	if ended.Load() == 0 {
+		t.Error("the slot was freed while the server still had the connection")
+	}
+}
+
 func TestRegistryKillEndsALeaseAndItsWork(t *testing.T) {
 	r := newRig(t)
 	unlock := r.lockRow()

@@ -77,3 +77,17 @@ func TestNoAccountChangesUnderAMemoryLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestNoMoveIsTriedOnceTheServerIsKnownToForbidIt(t *testing.T) {
+	r := newRigOnMySQL(t)
+	a, b := r.twoAccounts()
+	r.limit(2)
+	older := r.connect(a.Source)
+	r.initConnect("SET @greeted = 1")
+	r.connect(b.Source) // This dial finds out.
+	older.Close()
+	r.visit(b)
+	if failed := r.reg.Info().Stats[r.addr].MoveErrors; failed != 0 {
+		t.Errorf("%d moves were tried", failed)
+	}
+}

@@ -15,9 +15,6 @@ import (
 	"github.com/pconn/pconn/drivers/mysql/internal/wire"
 )
 
-// logOutTimeout bounds the wait for a server to close its end of a connection.
-const logOutTimeout = 100 * time.Millisecond
-
 // driverConn is what pconn needs of the official driver's connection.
 type driverConn interface {
 	driver.Conn
@@ -54,6 +51,7 @@ func (s *session) login(ctx context.Context, changes ...func(*gomysql.Config)) e
 	defer cancel()
 
 	c.server.pulse.asking()
+	began := time.Now()
 	conn, err := s.connect(ctx, cfg)
 	c.server.pulse.heard(err)
 	if err != nil {
@@ -66,6 +64,7 @@ func (s *session) login(ctx context.Context, changes ...func(*gomysql.Config)) e
 		}
 		return &dialError{c.explainLogin(err, cfg), faultOf(err, own)}
 	}
+	c.server.pace.note(time.Since(began))
 	var ok bool
 	if s.conn, ok = conn.(driverConn); !ok {
 		return errors.Join(errors.New("pconn: this version of go-sql-driver/mysql is not supported"), conn.Close())
@@ -146,23 +145,4 @@ func (s *session) connect(ctx context.Context, cfg *gomysql.Config) (driver.Conn
 		cfg.DialFunc = func(context.Context, string, string) (net.Conn, error) { return socket, nil }
 		return shim.Connect(ctx, cfg)
 	})
-}
-
-// logOut returns with the socket closed. It first waits a moment for the server to close
-// its end, since the server counts the connection until then.
-func (s *session) logOut() {
-	defer time.AfterFunc(logOutTimeout, s.hangUp).Stop()
-	if s.socket != nil && s.conn.IsValid() {
-		s.socket.lingers.Store(true)
-	}
-	_ = s.conn.Close()
-	s.hangUp() // After a cancellation, the driver leaves that to another goroutine.
-}
-
-// hangUp closes the socket, which ends any call that is in progress.
-func (s *session) hangUp() {
-	s.hungUp.Store(true)
-	if s.socket != nil {
-		s.socket.hangUp()
-	}
 }

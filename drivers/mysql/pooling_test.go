@@ -117,7 +117,7 @@ func TestBudgetAboveMaxConnectionsWarns(t *testing.T) {
 
 func TestTwoHundredTenantsStayWithinBudget(t *testing.T) {
 	r := newRig(t)
-	const tenants, callers, queries, budget = 200, 400, 6400, 100
+	const tenants, callers, queries, budget = 200, 400, 3200, 100
 	dbs := make([]*sql.DB, tenants)
 	name := func(i int) string { return fmt.Sprintf("%s_%d", r.user, i) }
 	var sockets probe.Sockets

@@ -19,6 +19,7 @@ const settingsLife = 10 * time.Second
 type server struct {
 	name       string
 	pulse      pulse
+	pace       loginPace
 	kills      *killqueue.Queue[thread]
 	statements statementAllowance
 	links      linkPause
