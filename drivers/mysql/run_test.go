@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/pconn/pconn/internal/testing/must"
-	"github.com/pconn/pconn/internal/testing/server"
+	testserver "github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/pool"
 )
 
 // Two runs draw the same number for their UUIDs too rarely for a test to wait for that.
 func TestAnEarlierRunIsNotTakenForAnOverflow(t *testing.T) {
-	srv := server.Start(t, server.MySQLConfig{})
+	srv := testserver.Start(t, testserver.MySQLConfig{})
 	src := must.Get(New(Config{DSN: "root@unix(" + srv.Socket + ")/", Pool: pool.Options{Registry: testreg.New(t, pool.Config{})}}))(t)
 	s := must.Get(src.members[0].connector.login(t.Context()))(t)
 	defer s.logOut()
