@@ -33,8 +33,8 @@ func buildRelease(t *testing.T, commit string) string {
 
 func TestMembersOfTheFirstReleaseAndOfTodayAreOneFleet(t *testing.T) {
 	t.Parallel()
-	released := buildRelease(t, firstRelease)
 	db := server.Start(t, server.MySQLConfig{})
+	released := buildRelease(t, firstRelease)
 	must.OK(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
 	s := newService(t, fmt.Sprint(server.Start(t, server.EtcdConfig{}).Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
 	eachHas := func(want int, children ...*child) {

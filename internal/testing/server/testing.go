@@ -82,9 +82,10 @@ func Run(m *testing.M) int {
 
 // Program returns the path of a program, such as chromium, that is not a server
 // and cannot be installed everywhere. A missing one skips the test, or fails it
-// if PCONN_REQUIRE_PROGRAMS is 1, as it is in CI.
+// if PCONN_REQUIRE_PROGRAMS is 1, as it is in CI. With -short, the test is skipped.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	skipIfShort(t)
 	path, err := exec.LookPath(name)
 	skipOrFail(t, err, "PCONN_REQUIRE_PROGRAMS", "install it to run them")
 	return path
@@ -126,7 +127,7 @@ func Poll(ctx context.Context, try func(context.Context) error) error {
 func skipIfShort(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("-short starts no server")
+		t.Skip("-short starts no server or other program")
 	}
 }
 
