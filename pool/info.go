@@ -133,8 +133,10 @@ type ClusterInfo struct {
 type HostInfo struct {
 	// Server is the name of its budget. Role is a word such as "primary", "replica" or "down".
 	Server, Role string
-	// Lag is how far a replica is behind.
-	Lag time.Duration
+	// Lag is how far a replica is behind. It is 0 if LagUnknown is set, as it is for a host that
+	// cannot be read, and for a replica with no GTIDs whose status the account may not see.
+	Lag        time.Duration
+	LagUnknown bool
 }
 
 // infoBatch is how many items Info reads before it lets checkouts have the lock.

@@ -44,9 +44,15 @@ type Config struct {
 	// target=, and without one TargetPrimary.
 	Target Target
 
-	// MaxLag leaves out a replica that is further behind, or is pool.Never. Servers count
-	// lag in whole seconds. It is maxLag= in the DSN, and 30 s by default.
+	// MaxLag leaves out a replica that is further behind, or is pool.Never. With GTIDs it is
+	// a true bound, of at least 200 ms. Without them it goes by the replica's own count of
+	// whole seconds. It is maxLag= in the DSN, and 30 s by default.
 	MaxLag time.Duration
+
+	// WatchUser and WatchPassword are the account with which a list of hosts is watched. It
+	// is then the only one that needs a grant. They are watchUser= and watchPassword= in the
+	// DSN. By default some caller's account is used.
+	WatchUser, WatchPassword string
 
 	// Sessions says what becomes of a session that its borrower has changed. The
 	// default is CleanSessions.
@@ -143,13 +149,20 @@ func (c *Config) settle(parsed *dsn.DSN) error {
 		return fmt.Errorf("pconn: Reuse is %d; use ReuseNone, ReuseDatabases or ReuseAccounts", c.Reuse)
 	}
 	c.Target = cmp.Or(c.Target, Target(parsed.Target), TargetPrimary)
-	if c.Target < TargetPrimary || c.Target > TargetAny {
+	if !c.Target.valid() {
 		return fmt.Errorf("pconn: Target is %d; use TargetPrimary, TargetReplica, TargetPreferReplica or TargetAny", c.Target)
 	}
 	if c.MaxLag < 0 && c.MaxLag != pool.Never {
 		return fmt.Errorf("pconn: MaxLag is %v; use a positive duration, 0 for the default, or pool.Never", c.MaxLag)
 	}
 	c.MaxLag = cmp.Or(c.MaxLag, parsed.MaxLag)
+	c.WatchUser, c.WatchPassword = cmp.Or(c.WatchUser, parsed.WatchUser), cmp.Or(c.WatchPassword, parsed.WatchPassword.Reveal())
+	if c.WatchUser == "" && c.WatchPassword != "" {
+		return errors.New("pconn: WatchPassword is set without WatchUser; set both, or neither")
+	}
+	if err := connstr.CheckName("WatchUser", c.WatchUser); err != nil {
+		return err
+	}
 	c.Pool = connstr.FillPoolOptions(c.Pool, parsed.Pool)
 	c.CleanRoutines = c.CleanRoutines || parsed.CleanRoutines
 	c.NoKill = c.NoKill || parsed.NoKill

@@ -3,10 +3,9 @@ package mysql
 import (
 	"context"
 	"strings"
-	"sync/atomic"
 	"time"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/route"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -14,34 +13,20 @@ import (
 // unless it was seen writable in between.
 const demotionPause = time.Minute
 
-// epoch lies far enough back that the zero instant is long ago.
-var epoch = time.Now().Add(-time.Hour)
+// pulse is what a server's tenants find out about it in passing.
+type pulse struct{ route.Pulse }
 
-func now() roles.Instant { return time.Since(epoch) }
-
-// pulse is what a server's tenants find out about it in passing. Each field is an
-// instant, or 0.
-type pulse struct {
-	unanswered atomic.Int64 // the first ping or login since the latest answer
-	doubted    atomic.Int64 // the latest error that may mean a demotion
-	demoted    atomic.Int64 // the latest that was confirmed
-}
-
-func (p *pulse) asking() { p.unanswered.CompareAndSwap(0, int64(now())) }
+func (p *pulse) asking() { p.Asking() }
 
 // heard follows asking. Even a refusal is an answer.
 func (p *pulse) heard(err error) {
-	if err == nil || errorNumber(err) != 0 {
-		p.unanswered.Store(0)
+	code := errorNumber(err)
+	if err == nil || code != 0 {
+		p.Heard()
 	}
-}
-
-// silence returns how long the server has left everybody without an answer.
-func (p *pulse) silence() time.Duration {
-	if since := p.unanswered.Load(); since != 0 {
-		return now() - roles.Instant(since)
+	if code == errTooManyConnections {
+		p.Full.Set(time.Now())
 	}
-	return 0
 }
 
 // suspectDemotion follows an error that a primary would not give. If the server confirms
@@ -50,16 +35,16 @@ func (p *pulse) silence() time.Duration {
 func (s *session) suspectDemotion(rowsOpen bool) {
 	c := s.connector
 	p := &c.server.pulse
-	at := now()
-	p.doubted.Store(int64(at))
-	previous := p.demoted.Load()
-	if rowsOpen || !s.conn.IsValid() || !s.mayHaveBeenWritable(roles.Instant(previous)) {
+	at := time.Now()
+	p.Doubted.Set(at)
+	previous := p.Demoted.Get()
+	if rowsOpen || !s.conn.IsValid() || !s.mayHaveBeenWritable(previous) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), tidyTimeout)
 	defer cancel()
 	variables, err := s.roleVariables(ctx)
-	if err != nil || !isReadOnly(variables) || !p.demoted.CompareAndSwap(previous, int64(at)) {
+	if err != nil || !isReadOnly(variables) || !p.Demoted.Replace(previous, at) {
 		return
 	}
 	c.server.forgetSettings()
@@ -69,11 +54,11 @@ func (s *session) suspectDemotion(rowsOpen bool) {
 
 // mayHaveBeenWritable keeps a tenant who writes to a deliberate replica from retiring
 // the others' connections again and again.
-func (s *session) mayHaveBeenWritable(lastDemotion roles.Instant) bool {
+func (s *session) mayHaveBeenWritable(lastDemotion time.Time) bool {
 	if !s.settings.readOnly {
-		return s.settings.asked.Sub(epoch) > lastDemotion
+		return s.settings.asked.After(lastDemotion)
 	}
-	return s.settings.expired() && now()-lastDemotion > demotionPause
+	return s.settings.expired() && time.Since(lastDemotion) > demotionPause
 }
 
 // isReadOnly goes by a server's variables. MySQL turns read_only on with super_read_only,

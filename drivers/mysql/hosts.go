@@ -1,12 +1,11 @@
 package mysql
 
 import (
+	"context"
 	"database/sql"
-	"errors"
-	"slices"
 	"time"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
 )
 
 // Target says which host serves a Source whose DSN lists several. With one host it has no effect.
@@ -18,48 +17,67 @@ const (
 	TargetPrimary Target = iota + 1
 	// TargetReplica spreads callers over the read-only hosts that are within Config.MaxLag.
 	TargetReplica
-	// TargetPreferReplica is TargetReplica, but takes the primary while there is no such host.
+	// TargetPreferReplica is TargetReplica, but takes the primary while there is no such host,
+	// and when they refuse the login.
 	TargetPreferReplica
 	// TargetAny sends all tenants to one healthy host, for Galera and the like.
 	TargetAny
 )
 
-const defaultMaxLag = 30 * time.Second
+func (t Target) valid() bool { return t >= TargetPrimary && t <= TargetAny }
 
 // OpenReplicas returns a new *sql.DB for reads that may be a little behind. Its target is
-// [TargetPreferReplica], unless the Source's own is [TargetReplica]. With one host it is
-// [Source.OpenDB]. The caller closes it.
+// [TargetPreferReplica], unless the Source's own is [TargetReplica]. Under [TargetAny], that
+// host stands in for the primary. With one host it is [Source.OpenDB]. The caller closes it.
 func (s *Source) OpenReplicas() *sql.DB {
 	r, ok := s.source.Pool.(*router)
-	if !ok || r.want.Target == roles.Replica {
+	if !ok || r.target == roles.Replica {
 		return s.OpenDB()
 	}
 	replicas := s.source
-	replicas.Pool = &router{cluster: r.cluster, members: r.members, want: roles.Want{Target: roles.PreferReplica, MaxLag: r.want.MaxLag}}
+	replicas.Pool = &router{listed: r.listed, target: roles.PreferReplica}
 	return replicas.OpenDB()
 }
 
-// router returns the lender of a spec that lists those hosts.
-func (s spec) router(addresses []string) (*router, error) {
-	cfg := &s.config
-	if cfg.Pool.Server != "" {
-		return nil, errors.New("pconn: Pool.Server names one budget, but each of several hosts has its own; drop it")
+type (
+	targetKey    struct{}
+	readAfterKey struct{}
+)
+
+// WithTarget returns a context whose calls go to that target, whatever their Source's own is.
+// So one *sql.DB can serve both writes and reads. A Tx or Conn stays on the host of its first
+// call. With one host it has no effect.
+//
+// Zero stands for the Source's own target. With any other value that is no Target, calls to
+// a list of hosts fail.
+func WithTarget(ctx context.Context, target Target) context.Context {
+	return context.WithValue(ctx, targetKey{}, target)
+}
+
+// ReadAfter returns a context whose calls go only to a host that is known to have all that
+// was committed before t. Take t once the write has returned. It narrows the hosts that the
+// target allows, and adds no query to a call.
+//
+// The primary always has those commits. A replica is known to have them once pconn has
+// compared its GTIDs with the primary's, which it does twice a second. Without GTIDs only the
+// primary serves, so a call with [TargetReplica] times out.
+//
+// If t is from another machine's clock, add the most by which that clock can be behind this
+// one. Of several times in one context the latest counts, and the zero time asks for nothing.
+// A Tx or Conn stays on the host of its first call. With one host it has no effect.
+func ReadAfter(ctx context.Context, t time.Time) context.Context {
+	if !t.After(readAfterOf(ctx)) {
+		return ctx
 	}
-	r := &router{
-		cluster: clusterOf(cfg.Pool.Registry, addresses),
-		want:    roles.Want{Target: roles.Target(cfg.Target), MaxLag: setting(cfg.MaxLag, defaultMaxLag)},
-	}
-	for _, h := range r.cluster.hosts {
-		one := s
-		one.parsed = s.parsed.For(h.server.name)
-		m, err := one.member()
-		if err != nil {
-			return nil, err
-		}
-		if !slices.Equal(m.pool.Key().Hosts, []string{h.server.name}) {
-			return nil, errors.New("pconn: an option in Driver sets the address, but the DSN lists several hosts; drop one or the other")
-		}
-		r.members = append(r.members, m)
-	}
-	return r, nil
+	return context.WithValue(ctx, readAfterKey{}, t)
+}
+
+func targetOf(ctx context.Context) Target {
+	target, _ := ctx.Value(targetKey{}).(Target)
+	return target
+}
+
+func readAfterOf(ctx context.Context) time.Time {
+	t, _ := ctx.Value(readAfterKey{}).(time.Time)
+	return t
 }

@@ -48,11 +48,15 @@ func (s *session) inspect(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := s.noteRun(ctx); err != nil {
+		return err
+	}
 	return s.learnSettings(ctx)
 }
 
 // learnSettings follows each login.
 func (s *session) learnSettings(ctx context.Context) error {
+	s.loggedInAt = time.Now()
 	c := s.connector
 	if known, recent := c.server.recall(c.shape); recent && known.run == s.thread.run {
 		s.settings = known

@@ -65,23 +65,3 @@ func (s *session) setAtStake(atStake bool) {
 	}
 	s.kept.atStake = atStake
 }
-
-// keptPlace is where a router's sessions are.
-type keptPlace struct {
-	host      int
-	connector *connector // that of the host's pool
-}
-
-// followKept is told where each lease is. Sessions cannot follow to another host, so
-// whatever they held is lost.
-func (r *router) followKept(host int, c *connector) {
-	if c.sessions != KeepSessions {
-		return
-	}
-	old := r.keptAt.Swap(&keptPlace{host, c})
-	if old == nil || old.host == host {
-		return
-	}
-	c.sessionLost.Store(old.connector.sessionsAtStake.Load() > 0 || old.connector.sessionLost.Load())
-	r.members[old.host].pool.Reset()
-}

@@ -2,283 +2,195 @@ package mysql
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/route"
+	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
+	"github.com/pconn/pconn/internal/defaults"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/sqlconn"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
+type lease = pool.Lease[*sqlconn.Real]
+
 // member is one key's way to one host.
 type member struct {
 	pool      sqlconn.Port
 	connector *connector
 	options   pool.Options
-
-	// What the host's watcher found with this account. Guarded by cluster.mu.
-	refusal   error
-	refusedAt roles.Instant
-	lagDenied bool
 }
 
-func (m *member) refused() bool { return m.refusal != nil && now()-m.refusedAt < refusalLife }
+// listed is a source's pools on a list of hosts. It implements route.Lender.
+type listed struct {
+	cluster      *cluster
+	members      []*member // in the order of the cluster's hosts
+	identity     route.Identity
+	watchAccount route.Account // or nil
+	maxLag       time.Duration
+	writesToAny  bool
+	kept         *keptPlaces // nil except under KeepSessions
+}
 
-// router lends from the pool of whichever host suits its target. It chooses before
-// anything is sent, so it never replays a statement or moves a transaction.
+// router is the sqlconn.Lender of a list of hosts. Package route makes its choices.
 type router struct {
-	cluster *cluster
-	members []*member // in the order of the cluster's hosts
-	want    roles.Want
-	keptAt  atomic.Pointer[keptPlace] // under KeepSessions
+	*listed
+	target roles.Target // unless the caller's context has one
+}
+
+// Acquire borrows from the host that suits the caller.
+func (r *router) Acquire(ctx context.Context, call driverapi.Call) (lease, error) {
+	request, err := r.request(ctx)
+	if err != nil {
+		return lease{}, err
+	}
+	l, grant, err := route.Borrow[lease](ctx, r.cluster.Cluster, r.listed, request, call)
+	if err != nil {
+		return lease{}, err
+	}
+	conn := l.Conn()
+	if conn == nil { // An operator has ended the lease already.
+		grant.Returned()
+		return l, nil
+	}
+	conn.OnReturn(grant.Returned)
+	if r.kept != nil && !grant.Detour {
+		r.followKept(request.Target, grant.Host, sessionOf(conn).connector)
+	}
+	return l, nil
+}
+
+// current waits for the host that a checkout would go to, and takes no connection.
+func (r *router) current(ctx context.Context) (*member, error) {
+	request, err := r.request(ctx)
+	if err != nil {
+		return nil, err
+	}
+	host, err := r.cluster.Choose(ctx, r.listed, request)
+	if err != nil {
+		return nil, err
+	}
+	return r.members[host], nil
+}
+
+func (r *router) request(ctx context.Context) (route.Request, error) {
+	want := roles.Want{Target: r.target, MaxLag: r.maxLag, WritesToAny: r.writesToAny, After: readAfterOf(ctx)}
+	switch target := targetOf(ctx); {
+	case target.valid():
+		want.Target = roles.Target(target)
+	case target != 0:
+		return route.Request{}, fmt.Errorf("pconn: WithTarget was given %d; use TargetPrimary, TargetReplica, TargetPreferReplica or TargetAny", target)
+	}
+	request := route.Request{Want: want}
+	if r.kept != nil {
+		if place := r.kept[want.Target].Load(); place != nil {
+			request.Stay = roles.Only(place.host)
+		}
+	}
+	return request, nil
 }
 
 // Key returns the members' key, with all their hosts.
-func (r *router) Key() keyhash.Key {
-	key := r.members[0].pool.Key()
-	for _, m := range r.members[1:] {
+func (l *listed) Key() keyhash.Key {
+	key := l.members[0].pool.Key()
+	for _, m := range l.members[1:] {
 		key.Hosts = append(key.Hosts, m.pool.Key().Hosts...)
 	}
 	return key
 }
 
-func (r *router) Reset() {
-	for _, m := range r.members {
+func (l *listed) Reset() {
+	for _, m := range l.members {
 		m.pool.Reset()
 	}
 }
 
-// call is one checkout.
-type call struct {
-	router  *router
-	ctx     context.Context
-	began   time.Time
-	expires time.Time // at WaitTimeout
-	waited  bool      // for a host, or at one that then lost its role
-
-	lastHost int // of the latest attempt, or else the first of the list
-
-	// The latest attempt that failed in a way that may be its host's fault.
-	failure    error
-	failedHost int
-	failedAt   roles.Instant
-
-	// Of the attempt in progress. Guarded by cluster.mu.
-	host   int
-	divert context.CancelFunc
-}
-
-func (k *call) timeWaited() time.Duration {
-	if !k.waited {
-		return 0
+func (l *listed) Borrow(ctx context.Context, host int, call driverapi.Call) (lease, roles.Connection, error) {
+	borrowed, err := l.members[host].pool.Acquire(ctx, call)
+	conn := borrowed.Conn()
+	if conn == nil {
+		return borrowed, roles.Connection{}, err
 	}
-	return time.Since(k.began)
+	s := sessionOf(conn)
+	return borrowed, roles.Connection{Run: s.routeRun, LoggedInAt: s.loggedInAt, ReadOnly: s.settings.readOnly}, nil
 }
 
-// failed reports the call's error to the registry, and returns it.
-func (k *call) failed(err error) error {
-	k.router.members[k.lastHost].pool.ReportFailure(k.ctx, time.Since(k.began), err)
-	return err
+func (l *listed) Controls(host int) driverapi.Controls { return l.members[host].pool }
+
+func (l *listed) Settings() route.Settings {
+	options := &l.members[0].options
+	return route.Settings{
+		PingTimeout:  defaults.Duration(options.PingTimeout, defaults.PingTimeout),
+		IdleTimeout:  defaults.Duration(options.IdleTimeout, defaults.IdleTimeout),
+		WaitTimeout:  defaults.Duration(options.WaitTimeout, defaults.WaitTimeout),
+		WatchAccount: l.watchAccount,
+	}
 }
 
-type lease = pool.Lease[*sqlconn.Real]
+func (l *listed) Identity() route.Identity { return l.identity }
 
-// Acquire waits for a suitable host, and then for a connection to it. If the host loses
-// its role meanwhile, the caller starts again.
-func (r *router) Acquire(ctx context.Context, details driverapi.Call) (lease, error) {
-	k := r.begin(ctx)
-	defer r.cluster.leave(k)
-	for {
-		attempt, err := k.awaitHost()
+func (l *listed) Password(ctx context.Context) (keyhash.Digest, error) {
+	return l.members[0].connector.password(ctx)
+}
+
+func (l *listed) Probe(host int) (route.Probe, error) {
+	m := l.members[host]
+	return newHostReader(m.pool.Key(), m.connector, m.options)
+}
+
+func (l *listed) Diagnose(err error) route.Diagnosis { return l.members[0].connector.diagnose(err) }
+
+func (l *listed) Blocked() bool {
+	return !slices.ContainsFunc(l.members, func(m *member) bool { return m.pool.Access() != driverapi.Blocked })
+}
+
+// noteRun lets a connection to a listed host know its server, since a name may lead to several.
+func (s *session) noteRun(ctx context.Context) error {
+	c, run := s.connector, s.thread.run
+	if c.noKill && c.server.listed.Load() {
+		rows, _, err := s.ask(ctx, threadQuery)
 		if err != nil {
-			return lease{}, k.failed(err)
+			return err
 		}
-		switch l, done, err := k.try(attempt, details); {
-		case err != nil:
-			return lease{}, k.failed(err)
-		case done:
-			return l, nil
-		}
-		k.waited = true
-	}
-}
-
-// current waits for a suitable host, and takes no connection.
-func (r *router) current(ctx context.Context) (*member, error) {
-	k := r.begin(ctx)
-	defer r.cluster.leave(k)
-	if _, err := k.awaitHost(); err != nil {
-		return nil, k.failed(err)
-	}
-	k.divert()
-	r.cluster.hosts[k.host].unload()
-	return r.members[k.host], nil
-}
-
-func (r *router) begin(ctx context.Context) *call {
-	k := &call{router: r, ctx: ctx, began: time.Now(), host: roles.None}
-	k.expires = k.began.Add(setting(r.members[0].options.WaitTimeout, 30*time.Second))
-	r.cluster.enter(k)
-	return k
-}
-
-// awaitHost sets k.host, and returns the context for an attempt there.
-func (k *call) awaitHost() (context.Context, error) {
-	c := k.router.cluster
-	var expired <-chan time.Time
-	for {
-		if err := k.ctx.Err(); err != nil && (!k.waited || !errors.Is(err, context.DeadlineExceeded)) {
-			return nil, err
-		} else if err != nil || k.waited && time.Now().After(k.expires) {
-			return nil, k.timeout()
-		}
-		attempt, changed, err := k.route()
-		if attempt != nil || err != nil {
-			return attempt, err
-		}
-		if expired == nil {
-			expired = time.After(time.Until(k.expires))
-			c.nudgeAll()
-		}
-		k.waited = true
-		select {
-		case <-changed:
-		case <-expired:
-		case <-k.ctx.Done():
-		case <-c.registry.Done():
+		// A proxy that runs statements on threads of its choice may also choose the server.
+		if len(rows) > 0 && (s.tag != "" || s.greetedAs(number(rows[0][0]))) {
+			run = rows[0][1]
 		}
 	}
+	s.routeRun = steadyRun(run)
+	return nil
 }
 
-// route returns the context for an attempt, an error, or a channel to wait on.
-func (k *call) route() (attempt context.Context, changed <-chan struct{}, err error) {
-	r, c := k.router, k.router.cluster
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.shutDown() {
-		return nil, nil, pool.ErrShutdown
+// steadyRun takes the second out of a value of serverRun, since any account can change that.
+func steadyRun(run string) string {
+	start, machine, found := strings.Cut(run, " ")
+	if !found {
+		return ""
 	}
-	c.offerLocked(r)
-	host := r.chooseLocked()
-	switch {
-	case host == roles.None:
-		if i := slices.IndexFunc(r.members, (*member).refused); i >= 0 && c.table.AllRefuse() && !errors.Is(r.members[i].refusal, pool.ErrTimeout) {
-			return nil, nil, r.members[i].refusal // Waiting would only hide a wrong password.
-		}
-		return nil, c.changed, nil
-	case c.inDoubtLocked(host):
-		return nil, c.changed, nil
-	case k.failure != nil && host == k.failedHost:
-		known := &c.table.Hosts[host]
-		if known.Silent || known.Tried < k.failedAt && now()-k.failedAt < c.pingTimeout {
-			return nil, c.changed, nil
-		}
-		return nil, nil, k.failure // The host is well, so the trouble is this key's.
-	}
-
-	k.host = host
-	k.lastHost = host
-	c.hosts[host].load.Add(1)
-	attempt, k.divert = context.WithCancel(context.Background())
-	return attempt, nil, nil
+	return strconv.FormatInt(number(start)>>32, 10) + " " + machine
 }
 
-// chooseLocked returns the least loaded of the hosts that serve r.
-func (r *router) chooseLocked() int {
-	c := r.cluster
-	if place := r.keptAt.Load(); place != nil && c.table.Serves(place.host, r.want) {
-		return place.host
-	}
-	best, first := roles.None, rand.IntN(len(c.hosts))
-	for n := range c.hosts {
-		i := (first + n) % len(c.hosts)
-		if c.table.Serves(i, r.want) && (best == roles.None || c.hosts[i].load.Load() < c.hosts[best].load.Load()) {
-			best = i
-		}
-	}
-	return best
+// keptPlaces say where a source's sessions are under KeepSessions, for each target.
+type keptPlaces [roles.Any + 1]atomic.Pointer[keptPlace]
+
+type keptPlace struct {
+	host      int
+	connector *connector // that of the host's pool
 }
 
-// inDoubtLocked reports whether somebody's write has just been refused by a host that
-// passes for writable. The others wait for a new reading, instead of failing in turn.
-func (c *cluster) inDoubtLocked(host int) bool {
-	known := &c.table.Hosts[host]
-	doubted := roles.Instant(c.hosts[host].server.pulse.doubted.Load())
-	return known.Writable && doubted > known.Tried && now()-doubted < c.pingTimeout
-}
-
-// try asks the chosen host's pool for a connection, and reports whether that settles the call.
-func (k *call) try(attempt context.Context, details driverapi.Call) (_ lease, done bool, _ error) {
-	r, c, host := k.router, k.router.cluster, k.host
-	details.Tentative, details.Leave, details.Waited = true, attempt.Done(), k.timeWaited()
-	l, err := r.members[host].pool.Acquire(k.ctx, details)
-
-	c.mu.Lock()
-	diverted := attempt.Err() != nil
-	stale := !c.table.Serves(host, r.want) || c.inDoubtLocked(host)
-	silent := c.table.Hosts[host].Silent
-	k.divert()
-	k.host = roles.None
-	c.mu.Unlock()
-
-	if conn := l.Conn(); conn != nil && !stale {
-		conn.OnReturn(c.hosts[host].unload)
-		r.followKept(host, sessionOf(conn).connector)
-		return l, true, nil
+// followKept is told where each lease is. Sessions cannot follow to another host, so
+// whatever they held is lost.
+func (l *listed) followKept(target roles.Target, host int, c *connector) {
+	old := l.kept[target].Swap(&keptPlace{host, c})
+	if old == nil || old.host == host {
+		return
 	}
-	c.hosts[host].unload()
-	l.Release()
-	switch {
-	case err == nil, diverted:
-		return lease{}, false, nil
-	case silent && errors.Is(err, context.DeadlineExceeded), silent && errors.Is(err, pool.ErrTimeout):
-		return lease{}, true, k.timeout()
-	case k.ctx.Err() != nil || !mayBeHostsFault(err):
-		return lease{}, true, err
-	}
-	k.failure, k.failedHost, k.failedAt = err, host, now()
-	return lease{}, false, nil
-}
-
-func mayBeHostsFault(err error) bool {
-	for _, pools := range []error{pool.ErrTimeout, pool.ErrShutdown, pool.ErrBlocked, pool.ErrTooManyWaiters} {
-		if errors.Is(err, pools) {
-			return false
-		}
-	}
-	return errorNumber(err) == 0 || outOfService(err)
-}
-
-// noHostError is the timeout of a caller whom no host could serve.
-type noHostError struct {
-	text   string
-	causes []error
-}
-
-func (e *noHostError) Error() string   { return e.text }
-func (e *noHostError) Unwrap() []error { return e.causes }
-
-func (k *call) timeout() error {
-	r, c := k.router, k.router.cluster
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	wanted, advice := "a primary", "make exactly one host writable"
-	switch r.want.Target {
-	case roles.Replica, roles.PreferReplica:
-		wanted, advice = "a replica", "mend the replication, or raise MaxLag"
-	case roles.Any:
-		wanted, advice = "a healthy host", "check the servers and the network"
-	}
-	e := &noHostError{
-		text:   fmt.Sprintf("pconn: timed out waiting for %s: %s; %s", wanted, c.describeLocked(), advice),
-		causes: []error{pool.ErrTimeout, k.ctx.Err(), k.failure},
-	}
-	e.causes = slices.DeleteFunc(e.causes, func(err error) bool { return err == nil })
-	return e
+	c.sessionLost.Store(old.connector.sessionsAtStake.Load() > 0 || old.connector.sessionLost.Load())
+	l.members[old.host].pool.Reset()
 }

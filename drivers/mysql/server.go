@@ -3,6 +3,7 @@ package mysql
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pconn/pconn/internal/killqueue"
@@ -17,6 +18,8 @@ const settingsLife = 10 * time.Second
 // server is what the keys of one registry know about a server. It lasts while a source
 // or a pool refers to it.
 type server struct {
+	listed atomic.Bool // it is a host of some list
+
 	name       string
 	pulse      pulse
 	pace       loginPace

@@ -40,6 +40,8 @@ type session struct {
 	setsCommit, setsReadOnly    bool // whether the DSN has such a variable
 	thread                      thread
 	settings                    settings
+	loggedInAt                  time.Time
+	routeRun                    string // its server, as in roles.Reading
 
 	preparing       bool // Config.PrepareSession is running
 	tiedToDatabase  bool // by what PrepareSession has done there

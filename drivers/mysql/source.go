@@ -10,6 +10,7 @@ import (
 	gomysql "github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/dsn"
+	"github.com/pconn/pconn/drivers/mysql/internal/route"
 	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/internal/sqlconn"
 	"github.com/pconn/pconn/keyhash"
@@ -31,6 +32,8 @@ type spec struct {
 	parsed *dsn.DSN
 	// unique stands for the callbacks, which only a Source and its tenants are known to have in common.
 	unique string
+	// watchAccount is common to a Source and its tenants, and nil without a WatchUser.
+	watchAccount route.Account
 }
 
 // New checks cfg and returns its Source. It dials nothing.
@@ -46,7 +49,11 @@ func New(cfg Config) (*Source, error) {
 	if err := cfg.settle(parsed); err != nil {
 		return nil, err
 	}
-	return spec{config: cfg, parsed: parsed, unique: connstr.Unique()}.source()
+	s := spec{config: cfg, parsed: parsed, unique: connstr.Unique()}
+	if s.watchAccount, err = s.newWatchAccount(); err != nil {
+		return nil, err
+	}
+	return s.source()
 }
 
 func (s spec) source() (*Source, error) {

@@ -85,6 +85,7 @@ type Call struct {
 type Host struct {
 	Server, Role string
 	Lag          time.Duration
+	LagUnknown   bool
 }
 
 var (

@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
 	"github.com/pconn/pconn/drivers/mysql/internal/shim"
 	"github.com/pconn/pconn/internal/connstr"
 	"github.com/pconn/pconn/keyhash"
@@ -36,6 +36,8 @@ type Behaviour struct {
 	CleanRoutines bool // cleanRoutines=true
 	Target        roles.Target
 	MaxLag        time.Duration
+	WatchUser     string
+	WatchPassword keyhash.Secret
 }
 
 // Reuse is a value of the option reuse.

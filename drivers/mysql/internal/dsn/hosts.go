@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/roles"
+	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
 	"github.com/pconn/pconn/internal/connstr"
 )
 

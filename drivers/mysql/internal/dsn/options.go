@@ -13,6 +13,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/pconn/pconn/internal/connstr"
+	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -136,6 +137,13 @@ func (o *options) read(p *parts, option string) error {
 		lag, err := connstr.ReadTimeout(value)
 		o.MaxLag = lag
 		return named("maxLag", err)
+	case "watchuser":
+		return setCredential(&o.WatchUser, value, raw)
+	case "watchpassword":
+		password := o.WatchPassword.Reveal()
+		err := setCredential(&password, value, raw)
+		o.WatchPassword = keyhash.NewSecret(password)
+		return err
 	case "kill":
 		kill, err := parseBool(value)
 		o.NoKill = !kill
