@@ -84,11 +84,8 @@ func (c *connector) password(ctx context.Context) (digest keyhash.Digest, err er
 	return keyhash.Key{User: cfg.User, Password: keyhash.NewSecret(cfg.Passwd)}.Digest(), nil
 }
 
-// The server's refusals of a login that only a list of hosts tells apart.
-const (
-	errDatabaseDenied      = 1044
-	errLoginDeniedByPlugin = 1698
-)
+// errLoginDeniedByPlugin is MariaDB's errAccessDenied, for some ways of logging in.
+const errLoginDeniedByPlugin = 1698
 
 // diagnose says what the error of a checkout means for the choice of a host.
 func (c *connector) diagnose(err error) route.Diagnosis {
