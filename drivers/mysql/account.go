@@ -84,8 +84,12 @@ func (c *connector) password(ctx context.Context) (digest keyhash.Digest, err er
 	return keyhash.Key{User: cfg.User, Password: keyhash.NewSecret(cfg.Passwd)}.Digest(), nil
 }
 
-// errLoginDeniedByPlugin is MariaDB's errAccessDenied, for some ways of logging in.
-const errLoginDeniedByPlugin = 1698
+// These stand for errAccessDenied with some ways of logging in. MySQL 8.4 can give the first
+// to a user that it does not have.
+const (
+	errPluginNotLoaded     = 1524
+	errLoginDeniedByPlugin = 1698
+)
 
 // diagnose says what the error of a checkout means for the choice of a host.
 func (c *connector) diagnose(err error) route.Diagnosis {
@@ -100,7 +104,7 @@ func (c *connector) diagnose(err error) route.Diagnosis {
 	case errors.Is(err, pool.ErrTimeout), errors.Is(err, pool.ErrTooManyWaiters):
 		d.Trouble = "no connection was to be had"
 	case errors.Is(err, pool.ErrShutdown), errors.Is(err, pool.ErrBlocked):
-	case code == errAccessDenied, code == errLoginDeniedByPlugin:
+	case code == errAccessDenied, code == errPluginNotLoaded, code == errLoginDeniedByPlugin:
 		d.Fault = route.WrongPassword
 	case code == errTooManyConnections, code == errUnknownDatabase, code == errDatabaseDenied:
 		d.Fault = route.NotHere

@@ -204,6 +204,10 @@ func (k *call) route() (leave, changed <-chan struct{}, _ error) {
 // chooseLocked returns the next visit, whose host is None if the caller is to wait.
 func (k *call) chooseLocked(now time.Time) (visit, error) {
 	c, wait := k.cluster, visit{host: roles.None}
+	if !k.failedAt.IsZero() && c.table.Down(k.lastHost) { // So it was not the caller's fault, and the host may return.
+		k.failed &^= roles.Only(k.lastHost)
+		k.want.Avoid &^= roles.Only(k.lastHost)
+	}
 	best, _ := k.hostsLocked(now)
 	if best == 0 {
 		return k.chooseLoginLocked()

@@ -236,3 +236,13 @@ func TestAnOuterRouterCanCallItsCallerBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAWriterWaitsOutARestartThatItRanInto(t *testing.T) {
+	run(t, func(w *world) {
+		app := w.tenant("app")
+		app.expect(write, prompt, 0)
+		set(w, &w.servers[0].down, true)
+		time.AfterFunc(time.Second, func() { set(w, &w.servers[0].down, false) })
+		app.expect(write, time.Second+2*prompt, 0)
+	})
+}

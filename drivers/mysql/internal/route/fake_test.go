@@ -285,7 +285,7 @@ func (p *fakeProbe) Close() {
 }
 
 func (p *fakeProbe) Read(ctx context.Context, redial bool) (roles.Reading, error) {
-	if get(p.world, &p.offboarded) {
+	if p.server != nil && get(p.world, &p.offboarded) {
 		return roles.Reading{}, route.ErrOffboarded
 	}
 	if err := p.barred(p.host); err != nil {

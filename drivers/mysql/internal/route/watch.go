@@ -114,8 +114,14 @@ func (w *watch) welcomeLocked(k *call) {
 	}
 }
 
-// withdrawLocked drops the offers of an account that an operator has shut out.
+// withdrawLocked lets go of an account that an operator has shut out. The watcher of a host
+// that is down has no connection through which to find that out.
 func (w *watch) withdrawLocked(id Identity) {
+	for _, host := range w.watchers {
+		if host.current != nil && host.current.id == id && w.cluster.table.Down(host.host) {
+			host.dropCurrentLocked()
+		}
+	}
 	for _, o := range []*offer{&w.own, &w.served, &w.latest, &w.reader} {
 		if o.account != nil && o.account.Identity() == id {
 			*o = offer{}

@@ -123,11 +123,14 @@ func TestAMissingGrantIsSoughtAmongReadersAndNamedOnce(t *testing.T) {
 
 func TestAnOffboardedAccountIsNotTakenUpAgain(t *testing.T) {
 	run(t, func(w *world) {
+		w.servers[2].down = true
 		gone := w.tenant("gone")
 		gone.expect(write, prompt, 0)
 		set(w, &gone.offboarded, true)
+		time.Sleep(time.Second)
+		set(w, &w.servers[2].down, false)
 		time.Sleep(10 * time.Second)
-		if n := get(w, &gone.probed); n != len(w.servers) || w.roles() != "unknown unknown unknown" {
+		if n := get(w, &gone.probed); n != len(w.servers) || get(w, &w.servers[2].dials) > 0 || w.roles() != "unknown unknown down" {
 			w.Errorf("it has had %d probes, and the roles are %s", n, w.roles())
 		}
 		set(w, &w.servers[0].writable, false)
