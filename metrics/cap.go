@@ -38,7 +38,7 @@ var claims = []func(*usage) float64{
 	func(u *usage) float64 { return u.inUse },
 	func(u *usage) float64 { return u.waiting },
 	func(u *usage) float64 { return oneIf(u.paused || u.overloaded) },
-	func(u *usage) float64 { return u.count + u.lag },
+	func(u *usage) float64 { return u.count + u.lag + u.lagUnknown },
 }
 
 // capped keeps n series and sums the rest under the labels that overflow gives

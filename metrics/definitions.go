@@ -90,6 +90,8 @@ var roleGauges = []definition[*usage, float64]{
 var lagGauges = []definition[*usage, float64]{
 	{"pconn_host_lag_seconds", "How far a replica is behind, or 0.",
 		func(u *usage) float64 { return u.lag }},
+	{"pconn_host_lag_unknown", "1 if a host's lag is not known, and so shows as 0.",
+		func(u *usage) float64 { return u.lagUnknown }},
 }
 
 var processGauges = []definition[*usage, float64]{

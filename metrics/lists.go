@@ -53,7 +53,7 @@ var lists = []list{
 	{lagGauges, byHost, func(info pool.Info, add func(labels, *usage)) {
 		for _, c := range info.Clusters {
 			for _, h := range c.Hosts {
-				add(labels{hostListLabel: c.Name, serverLabel: h.Server}, &usage{lag: h.Lag.Seconds()})
+				add(labels{hostListLabel: c.Name, serverLabel: h.Server}, &usage{lag: h.Lag.Seconds(), lagUnknown: oneIf(h.LagUnknown)})
 			}
 		}
 	}},

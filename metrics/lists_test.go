@@ -73,13 +73,14 @@ func TestListsAreCappedAndKeepTheOneInTrouble(t *testing.T) {
 		testreg.SetHosts(t, reg, fmt.Sprint("list", i), driverapi.Host{Server: host(i), Role: "primary"})
 	}
 	testreg.SetHosts(t, reg, "zone", driverapi.Host{Server: "z:1", Role: "replica", Lag: 3 * time.Second})
-	testreg.SetHosts(t, reg, "new", driverapi.Host{Server: "n:1", Role: "unknown"})
+	testreg.SetHosts(t, reg, "new", driverapi.Host{Server: "n:1", Role: "unknown", LagUnknown: true})
 	got := scrape(t, NewCollector(reg, Options{}))
 	got.want(t, map[string]float64{
 		"pconn_cap_sockets_limit": 2 * n, "pconn_blocks": n, "pconn_hosts": n + 2,
 		"pconn_no_primary": 1, "pconn_no_primary host_list=zone": 1, "pconn_host_lag_seconds server=z:1": 3,
+		"pconn_host_lag_unknown": 1, "pconn_host_lag_unknown server=n:1": 1,
 	})
-	if most := 6*(maxListed+1) + withoutLists; len(got) > most {
+	if most := 7*(maxListed+1) + withoutLists; len(got) > most {
 		t.Errorf("%d series, want at most %d", len(got), most)
 	}
 }

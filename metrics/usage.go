@@ -14,6 +14,7 @@ type usage struct {
 	extra, reserved    float64 // sockets
 	count              float64 // of blocks, hosts or lists of hosts
 	lag                float64 // in seconds
+	lagUnknown         float64 // hosts
 	overloaded, paused bool
 
 	inFleet, cutOff bool
@@ -74,6 +75,7 @@ func (us usages) add(l labels, u *usage) {
 	sum.reserved += u.reserved
 	sum.count += u.count
 	sum.lag = max(sum.lag, u.lag)
+	sum.lagUnknown += u.lagUnknown
 	sum.overloaded = sum.overloaded || u.overloaded
 	sum.paused = sum.paused || u.paused
 	sum.inFleet = sum.inFleet || u.inFleet

@@ -113,9 +113,10 @@ type hostList struct {
 }
 
 type hostRow struct {
-	Server string  `json:"server"`
-	Role   string  `json:"role"`
-	Lag    float64 `json:"lag_seconds"`
+	Server     string  `json:"server"`
+	Role       string  `json:"role"`
+	Lag        float64 `json:"lag_seconds"`
+	LagUnknown bool    `json:"lag_unknown"`
 }
 
 func newReport(info pool.Info) report {
@@ -165,7 +166,7 @@ func newReport(info pool.Info) report {
 	for _, c := range info.Clusters {
 		list := hostList{Name: c.Name}
 		for _, h := range c.Hosts {
-			list.Hosts = append(list.Hosts, hostRow{h.Server, h.Role, h.Lag.Seconds()})
+			list.Hosts = append(list.Hosts, hostRow{h.Server, h.Role, h.Lag.Seconds(), h.LagUnknown})
 		}
 		r.HostLists = append(r.HostLists, list)
 	}
