@@ -122,11 +122,13 @@ func (q *questioner) readPosition(ctx context.Context, v variables, r *roles.Rea
 	switch {
 	case r.Galera != roles.NotGalera, isOn(v["innodb_read_only"]): // They follow by other means.
 		return nil
+	case r.Writable && !isOn(v["log_bin"]): // Its writes get no numbers.
+		return nil
 	case strings.EqualFold(v["gtid_mode"], "ON"): // In any other mode, some transactions have none.
 		variable, parse = "gtid_executed", gtid.ParseMySQL
 	case v.mariaDB() && !r.Writable:
 		variable = "gtid_slave_pos"
-	case v.mariaDB() && isOn(v["log_bin"]):
+	case v.mariaDB():
 		variable = "gtid_binlog_pos"
 	default:
 		return nil

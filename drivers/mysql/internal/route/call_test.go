@@ -45,11 +45,13 @@ func TestAPausedPrimaryYieldsOnlyToAPromotion(t *testing.T) {
 }
 
 func TestAPromotionStraightAfterAPauseCountsWhoeverIsReadFirst(t *testing.T) {
-	for range 20 {
+	for phase := time.Duration(0); phase < 500*ms; phase += 20 * ms {
 		run(t, func(w *world) {
+			w.servers[1].behind = time.Hour // So it is read again between two readings of the primary.
 			app := w.tenant("app")
 			app.expect(write, prompt, 0)
-			time.Sleep(time.Second)
+			w.commit()
+			time.Sleep(time.Second + phase)
 			set(w, &w.names[0].paused, true)
 			set(w, &w.servers[1].writable, true)
 			time.Sleep(time.Second)

@@ -115,6 +115,9 @@ func (w *watcher) stuckLocked(now time.Time) bool {
 // hedgeLocked tries more accounts, so that no tenant's slow login holds up another tenant.
 // While callers wait it doubles the attempts, since most of their logins may be slow.
 func (w *watcher) hedgeLocked(now time.Time, p pace) {
+	if own := w.watch.own.account; own != nil && w.inUse(own.Identity()) {
+		return // It is no tenant's, and the others may lack its grants.
+	}
 	goal := 1
 	if w.current == nil {
 		goal++
@@ -206,8 +209,12 @@ func (w *watcher) mayTryLocked(account Account) bool {
 		return false
 	}
 	id := account.Identity()
-	inUse := w.trials[id] != nil || w.current != nil && w.current.id == id
-	return !inUse && w.cluster.refusals.mayTry(id, w.host)
+	return !w.inUse(id) && w.cluster.refusals.mayTry(id, w.host)
+}
+
+func (w *watcher) inUse(id Identity) bool {
+	isCurrent := w.current != nil && w.current.id == id
+	return isCurrent || w.trials[id] != nil
 }
 
 func (w *watcher) tryLocked(account Account, now time.Time) {

@@ -82,8 +82,9 @@ func TestSlowLoginsHoldUpNoOtherTenant(t *testing.T) {
 func TestAnAccountOfItsOwnIsTheOnlyOneThatWatches(t *testing.T) {
 	run(t, func(w *world) {
 		w.servers[1].stopped = true
-		app := w.tenant("app")
-		app.noGrant, app.watchAccount = true, w.tenant("monitor")
+		app, monitor := w.tenant("app"), w.tenant("monitor")
+		app.noGrant, app.watchAccount, monitor.loginTime = true, monitor, 200*ms
+		app.expect(strict, 300*ms, 2)
 		app.keepExpecting(10*time.Second, strict, prompt, 2)
 		if n := get(w, &app.probed); n != 0 || w.logs.String() != "" {
 			w.Errorf("the tenant's account was used %d times, and the log is %q", n, w.logs.String())
