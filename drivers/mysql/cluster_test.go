@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql"
+	"github.com/pconn/pconn/internal/testing/load"
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/proxy"
 	"github.com/pconn/pconn/internal/testing/server"
@@ -18,12 +19,29 @@ import (
 
 var sharedCluster = server.Share(server.MySQLClusterConfig{})
 
-// clusterRig is a rig on three servers, each behind a proxy. Their server_ids are 1, 2
-// and 3, and the first is the primary.
-type clusterRig struct {
+// listRig is a rig on three servers, each behind a proxy. Their server_ids are 1, 2 and 3,
+// and the first takes writes.
+type listRig struct {
 	*rig
-	*server.MySQLCluster
 	proxies []*proxy.Proxy
+}
+
+func newListRig(t *testing.T, servers []*server.MySQL) *listRig {
+	r := new(listRig)
+	var addrs []string
+	for _, m := range servers {
+		r.proxies = append(r.proxies, proxy.Start(t, m.Addr))
+		addrs = append(addrs, r.proxies[len(addrs)].Addr())
+	}
+	r.rig = newRigOn(t, servers[0])
+	r.addr = strings.Join(addrs, ",")
+	return r
+}
+
+// clusterRig is a listRig on plain replication.
+type clusterRig struct {
+	*listRig
+	*server.MySQLCluster
 }
 
 func newClusterRig(t *testing.T) *clusterRig {
@@ -37,14 +55,7 @@ func newClusterRig(t *testing.T) *clusterRig {
 }
 
 func newClusterRigOn(t *testing.T, cluster *server.MySQLCluster) *clusterRig {
-	r := &clusterRig{MySQLCluster: cluster}
-	var addrs []string
-	for _, m := range cluster.Members {
-		r.proxies = append(r.proxies, proxy.Start(t, m.Addr))
-		addrs = append(addrs, r.proxies[len(addrs)].Addr())
-	}
-	r.rig = newRigOn(t, cluster.Members[0])
-	r.addr = strings.Join(addrs, ",")
+	r := &clusterRig{newListRig(t, cluster.Members), cluster}
 	r.admin("CREATE TABLE " + r.user + ".ledger (id BIGINT)") // No key, so that a replay leaves a second row.
 	r.admin("GRANT " + r.lagPrivilege() + " ON *.* TO " + r.user)
 	r.replicated()
@@ -79,13 +90,12 @@ func (r *clusterRig) tenants(n int, cfg mysql.Config) (dbs []*sql.DB) {
 }
 
 // host returns the index of the server that answers.
-func (r *clusterRig) host(q querier) (i int) {
+func (r *listRig) host(q querier) int {
 	r.Helper()
-	r.ok(q.QueryRowContext(background, "SELECT @@server_id - 1").Scan(&i))
-	return i
+	return r.hostFor(background, q)
 }
 
-func (r *clusterRig) wantHost(q querier, want int) {
+func (r *listRig) wantHost(q querier, want int) {
 	r.Helper()
 	if got := r.host(q); got != want {
 		r.Errorf("host %d answered, want %d; the roles are %s", got, want, r.roles())
@@ -93,7 +103,7 @@ func (r *clusterRig) wantHost(q querier, want int) {
 }
 
 // hostsSeen returns those that serve 60 queries, as in "[1 2]".
-func (r *clusterRig) hostsSeen(db *sql.DB) string {
+func (r *listRig) hostsSeen(db *sql.DB) string {
 	var seen []int
 	for range 60 {
 		seen = append(seen, r.host(db))
@@ -102,19 +112,32 @@ func (r *clusterRig) hostsSeen(db *sql.DB) string {
 	return fmt.Sprint(slices.Compact(seen))
 }
 
-func (r *clusterRig) roles() string {
-	var roles []string
+// hostInfo is empty for a host that is not being watched.
+func (r *listRig) hostInfo(i int) pool.HostInfo {
 	for _, c := range r.reg.Info().Clusters {
-		for _, p := range r.proxies {
-			roles = append(roles, c.Hosts[slices.IndexFunc(c.Hosts, func(h pool.HostInfo) bool { return h.Server == p.Addr() })].Role)
+		if at := slices.IndexFunc(c.Hosts, func(h pool.HostInfo) bool { return h.Server == r.proxies[i].Addr() }); at >= 0 {
+			return c.Hosts[at]
 		}
 	}
-	return strings.Join(roles, " ")
+	return pool.HostInfo{}
 }
 
-func (r *clusterRig) awaitRoles(want string) {
+func (r *listRig) roles() string {
+	var roles []string
+	for i := range r.proxies {
+		roles = append(roles, r.hostInfo(i).Role)
+	}
+	return strings.TrimSpace(strings.Join(roles, " "))
+}
+
+func (r *listRig) awaitRoles(want string) {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(background, 25*time.Second) // The watch ends after 30.
+	r.awaitRolesWithin(25*time.Second, want) // The watch ends after 30.
+}
+
+func (r *listRig) awaitRolesWithin(limit time.Duration, want string) {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(background, limit)
 	defer cancel()
 	r.ok(server.Poll(ctx, func(context.Context) error {
 		if got := r.roles(); got != want {
@@ -134,7 +157,7 @@ func (r *clusterRig) makeWritable(i int) { r.exec(r.Admins[i], "SET GLOBAL read_
 func write(db *sql.DB) error { return errOf(db.Exec("INSERT INTO ledger VALUES (0)")) }
 
 // wantNoHost expects a timeout whose text has all the phrases.
-func (r *clusterRig) wantNoHost(db *sql.DB, phrases ...string) {
+func (r *listRig) wantNoHost(db *sql.DB, phrases ...string) {
 	r.Helper()
 	err := hang(background, db.PingContext)
 	r.is(err, pool.ErrTimeout)
@@ -144,4 +167,47 @@ func (r *clusterRig) wantNoHost(db *sql.DB, phrases ...string) {
 			r.Errorf("the error lacks %q: %v", phrase, err)
 		}
 	}
+}
+
+func writeTo(db *sql.DB) load.Request {
+	return func(ctx context.Context, _ int) error {
+		return errOf(db.ExecContext(ctx, "INSERT INTO ledger VALUES (0)"))
+	}
+}
+
+func (r *rig) openSource(src *mysql.Source) *sql.DB {
+	db := src.OpenDB()
+	r.Cleanup(func() { db.Close() })
+	return db
+}
+
+func (r *rig) openReplicas(src *mysql.Source) *sql.DB {
+	db := src.OpenReplicas()
+	r.Cleanup(func() { db.Close() })
+	return db
+}
+
+// dials returns a function that counts the connections to those hosts since.
+func (r *listRig) dials(hosts ...int) func() int {
+	total := func() (n int) {
+		for _, i := range hosts {
+			n += int(r.proxies[i].Stats().Accepted)
+		}
+		return n
+	}
+	before := total()
+	return func() int { return total() - before }
+}
+
+// linkOf puts a fault proxy between replica i and the first server.
+func (r *clusterRig) linkOf(i int) *proxy.Proxy {
+	direct := r.Addrs[0]
+	link := proxy.Start(r.T, direct)
+	r.Addrs[0] = link.Addr()
+	err := r.Follow(background, i, 0)
+	r.Addrs[0] = direct
+	r.ok(err)
+	r.admin("INSERT INTO " + r.user + ".t VALUES (-1, '')")
+	r.replicated()
+	return link
 }

@@ -123,21 +123,27 @@ func TestReadAfterReturnsToAReplicaAndAddsNoQuery(t *testing.T) {
 	}
 }
 
+// The primary's GTIDs are empty here, so any replica would seem to have them all.
 func TestWithoutGTIDsOnlyThePrimaryHasAWrite(t *testing.T) {
-	c, r := newClusterRig(t), newRig(t) // The plain server has no GTIDs.
-	r.user = c.user
-	r.ok(r.srv.CreateAccount(background, r.user, password, r.user))
-	r.addr += "," + c.Addrs[2]
-	db := r.open(mysql.Config{})
-	r.ok(db.Ping())
-	after := mysql.ReadAfter(onReplica, time.Now().Add(-time.Hour))
-	server.Eventually(t, "a read from the replica", func() bool { return r.hostFor(onReplica, db) == 2 })
-	if r.hostFor(after, db) == 2 {
-		t.Error("the replica has served")
+	c := newClusterRig(t)
+	primaries := []*server.MySQL{shared.Get(t)} // It has no binary log.
+	if !c.srv.MariaDB {
+		primaries = append(primaries, server.Start(t, server.MySQLConfig{Flags: []string{"--log-bin=binlog", "--gtid-mode=OFF"}}))
 	}
-	err := hang(mysql.WithTarget(after, mysql.TargetReplica), db.PingContext)
-	if !strings.Contains(fmt.Sprint(err), "ReadAfter") {
-		t.Errorf("the error is %v", err)
+	for _, primary := range primaries {
+		r := newRigOn(t, primary)
+		r.user, r.addr = c.user, primary.Addr+","+c.Addrs[2]
+		r.ok(primary.CreateAccount(background, r.user, password, r.user))
+		db := r.open(mysql.Config{})
+		r.ok(db.Ping())
+		after := mysql.ReadAfter(onReplica, time.Now().Add(-time.Hour))
+		server.Eventually(t, "a read from the replica", func() bool { return r.hostFor(onReplica, db) == 2 })
+		if r.hostFor(after, db) == 2 {
+			t.Error("the replica has served")
+		}
+		if err := hang(mysql.WithTarget(after, mysql.TargetReplica), db.PingContext); !strings.Contains(fmt.Sprint(err), "ReadAfter") {
+			t.Errorf("the error is %v", err)
+		}
 	}
 }
 
