@@ -11,11 +11,12 @@ FOR := 10m
 # Each package starts servers of its own, so two at a time fill two cores.
 GO_TEST := go test -race -count=1 -p 2 -timeout 20m
 MYSQL_PACKAGES := ./drivers/mysql/... ./drivers/sqlpool/...
+CLUSTER_TEST := env PCONN_REQUIRE_PROGRAMS=1 $(GO_TEST) ./drivers/mysql -clusters
 DRIVERS := github.com/go-sql-driver/mysql go.mongodb.org/mongo-driver/v2
 NEWEST_GO := go1.27.0
 DEMO_SERVERS := mysqld mongod prometheus
 
-.PHONY: test test-newest test-mysql84 test-mariadb lint cross demo demo-up demo-fleet demo-failover soak bench api api-check install-test
+.PHONY: test test-newest test-mysql84 test-mariadb test-clusters lint cross demo demo-up demo-fleet demo-failover soak bench api api-check install-test
 
 test:
 	@scripts/with-tools -compose "run --rm --build test" sh -c \
@@ -35,6 +36,13 @@ test-mariadb:
 	bin=$$(scripts/install-tool mariadb-server-core,mariadb-client-core=debian) && \
 		LD_LIBRARY_PATH=$$(echo "$$bin"/../lib/*-linux-gnu) \
 		PCONN_MYSQLD=$$bin/../sbin/mariadbd scripts/with-tools -only haproxy $(GO_TEST) $(MYSQL_PACKAGES)
+
+# Galera's library and its scripts for state transfer come with the whole of MariaDB.
+test-clusters:
+	scripts/with-tools -only "mysqld haproxy" $(CLUSTER_TEST) -run 'TestGroupReplication|TestHAProxyBeforeAList'
+	bin=$$(scripts/install-tool galera-4,mariadb-server,mariadb-server-core,mariadb-client,mariadb-client-core,rsync,lsof,procps,gawk=debian) && \
+		PATH=$$PATH:$$bin LD_LIBRARY_PATH=$$(echo "$$bin"/../lib/*-linux-gnu) \
+		PCONN_MYSQLD=$$bin/../sbin/mariadbd PCONN_REQUIRE_SERVERS=1 $(CLUSTER_TEST) -run TestGalera
 
 lint:
 	for m in $(MODULES); do go -C $$m vet ./... || exit; done

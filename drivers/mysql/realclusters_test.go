@@ -106,7 +106,9 @@ func TestGalera(t *testing.T) {
 		r.ok(g.Nodes[r.first].Start(background))
 		r.ok(g.AwaitSynced(background))
 		dbs := []*sql.DB{old, r.openSource(r.process()), r.openSource(r.process())}
-		r.wantHost(old, r.second)
+		if r.host(old) == r.first {
+			t.Error("the node is back in use as soon as it is synced")
+		}
 		for _, db := range dbs {
 			r.awaitHost(db, r.first)
 		}

@@ -100,6 +100,16 @@ func (l *Load) sent() int {
 	return len(l.writes)
 }
 
+// Served follows Stop. It counts the writes that were acknowledged, and all of them.
+func (l *Load) Served() (acknowledged, sent int) {
+	for _, w := range l.writes {
+		if w.acknowledged {
+			acknowledged++
+		}
+	}
+	return acknowledged, len(l.writes)
+}
+
 // Outcome is what became of the writes during an event, and for a while after it.
 type Outcome struct {
 	Writes, Failed int

@@ -22,6 +22,9 @@ type MySQLConfig struct {
 	// TLS is the server's certificate, whose CA also verifies clients. Plaintext
 	// stays allowed. Without it the server offers no TLS.
 	TLS *cert.Cert
+
+	// asNobody runs the server without root's rights, and joins gives it an empty data folder.
+	asNobody, joins bool
 }
 
 // MySQL is a running MySQL or MariaDB server. Accounts can be identified with
@@ -58,10 +61,21 @@ func (c MySQLConfig) Start(ctx context.Context) (_ *MySQL, err error) {
 			s.Close()
 		}
 	}()
-	if err := os.CopyFS(p.path("data"), os.DirFS(template)); err != nil {
+	if c.joins {
+		err = os.Mkdir(p.path("data"), 0o700)
+	} else {
+		err = os.CopyFS(p.path("data"), os.DirFS(template))
+	}
+	if err != nil {
 		return nil, err
 	}
-	p.command = func() *exec.Cmd { return exec.Command(program.path, s.flags(program, c)...) }
+	asUser := func(cmd *exec.Cmd) *exec.Cmd { return cmd }
+	if c.asNobody {
+		if asUser, err = dropRoot(p.dir.path); err != nil {
+			return nil, err
+		}
+	}
+	p.command = func() *exec.Cmd { return asUser(exec.Command(program.path, s.flags(program, c)...)) }
 	if err := p.launchOnFreePort(ctx); err != nil {
 		return nil, err
 	}

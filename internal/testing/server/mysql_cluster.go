@@ -40,23 +40,15 @@ func (c MySQLClusterConfig) Start(ctx context.Context) (_ *MySQLCluster, err err
 		flags = append(flags, "--plugin-load-add=semisync_source.so;semisync_replica.so",
 			"--rpl-semi-sync-replica-enabled=ON", "--rpl-semi-sync-source-timeout=600000")
 	}
-	s := &MySQLCluster{Members: make([]*MySQL, 3)}
+	s := new(MySQLCluster)
+	if s.Members, err = startThree(ctx, flags...); err != nil {
+		return nil, err
+	}
 	defer func() {
 		if err != nil {
 			s.Close()
 		}
 	}()
-	errs := make([]error, len(s.Members))
-	var starts sync.WaitGroup
-	for i := range s.Members {
-		starts.Go(func() {
-			s.Members[i], errs[i] = MySQLConfig{Flags: append([]string{fmt.Sprint("--server-id=", i+1)}, flags...)}.Start(ctx)
-		})
-	}
-	starts.Wait()
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
 	s.mariaDB, s.semiSync = program.mariaDB, c.SemiSync
 	for _, m := range s.Members {
 		s.Admins = append(s.Admins, m.Admin)
@@ -66,10 +58,30 @@ func (c MySQLClusterConfig) Start(ctx context.Context) (_ *MySQLCluster, err err
 }
 
 // Close kills the servers and removes their data.
-func (s *MySQLCluster) Close() {
-	for _, m := range s.Members {
-		if m != nil {
-			m.Close()
+func (s *MySQLCluster) Close() { closeAll(s.Members) }
+
+// startThree starts servers with those flags, and the server_ids 1, 2 and 3.
+func startThree(ctx context.Context, flags ...string) ([]*MySQL, error) {
+	servers := make([]*MySQL, 3)
+	errs := make([]error, len(servers))
+	var starts sync.WaitGroup
+	for i := range servers {
+		starts.Go(func() {
+			servers[i], errs[i] = MySQLConfig{Flags: append([]string{fmt.Sprint("--server-id=", i+1)}, flags...)}.Start(ctx)
+		})
+	}
+	starts.Wait()
+	if err := errors.Join(errs...); err != nil {
+		closeAll(servers)
+		return nil, err
+	}
+	return servers, nil
+}
+
+func closeAll(servers []*MySQL) {
+	for _, s := range servers {
+		if s != nil {
+			s.Close()
 		}
 	}
 }

@@ -21,6 +21,7 @@ func (GroupConfig) Start(ctx context.Context) (_ *Group, err error) {
 	g.Members, err = startThree(ctx, "--log-bin=binlog", "--relay-log=relay", "--sync-binlog=0", "--gtid-mode=ON", "--enforce-gtid-consistency=ON",
 		"--report-host=127.0.0.1", "--plugin-load-add=group_replication.so", "--group-replication-start-on-boot=OFF",
 		"--group-replication-group-name=5eed0000-0000-4000-8000-000000000001", "--group-replication-communication-stack=MYSQL",
+		"--group-replication-ssl-mode=DISABLED", "--group-replication-recovery-use-ssl=OFF",
 		"--group-replication-recovery-get-public-key=ON", "--group-replication-message-cache-size=134217728")
 	if err != nil {
 		return nil, err
@@ -73,7 +74,8 @@ func (s *MySQL) runInOneSession(ctx context.Context, statements ...string) error
 func (g *Group) Join(ctx context.Context, i int) error {
 	m := g.Members[i]
 	if err := m.runInOneSession(ctx, "START GROUP_REPLICATION"); err != nil {
-		return err
+		log := m.Log()
+		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-4096):])
 	}
 	return Poll(ctx, func(ctx context.Context) error {
 		const online = "SELECT 1 FROM performance_schema.replication_group_members WHERE MEMBER_ID = @@server_uuid AND MEMBER_STATE = 'ONLINE'"

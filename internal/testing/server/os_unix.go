@@ -3,8 +3,11 @@
 package server
 
 import (
+	"cmp"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"syscall"
 )
@@ -27,16 +30,18 @@ func removeAfterExit(path string) (dismiss func(), err error) {
 }
 
 // dropRoot returns a function that makes a command run as nobody, who is given
-// dir. For any user but root, that function does nothing.
+// dir and all in it. For any user but root, that function does nothing.
 func dropRoot(dir string) (func(*exec.Cmd) *exec.Cmd, error) {
 	if os.Geteuid() != 0 {
 		return func(cmd *exec.Cmd) *exec.Cmd { return cmd }, nil
 	}
 	const nobody = 65534
 	return func(cmd *exec.Cmd) *exec.Cmd {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-		return cmd
-	}, os.Chown(dir, nobody, nobody)
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+			return cmd
+		}, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+			return cmp.Or(err, os.Chown(path, nobody, nobody))
+		})
 }
 
 // Pause freezes the server, as a stalled disk or virtual machine would, until resume is called.
