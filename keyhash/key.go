@@ -16,6 +16,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"strconv"
 	"strings"
 
 	"github.com/pconn/pconn/internal/hostlist"
@@ -39,6 +40,8 @@ type Key struct {
 	// Options holds all else that shapes the connection, in a canonical form of the
 	// driver's choosing. It is a secret because options can hold tokens.
 	Options Secret
+	// Tenant names the customer whose work runs on the connection, or is empty. A router sets it.
+	Tenant string
 }
 
 // Digest identifies a key within one process. Compare digests with ==.
@@ -51,7 +54,7 @@ var digestKey = []byte(rand.Text())
 
 // Digest returns the key's digest.
 func (k Key) Digest() Digest {
-	fields := []string{k.Driver, k.User, k.Password.Reveal(), k.Database, k.PersistID, k.Options.Reveal()}
+	fields := []string{k.Driver, k.User, k.Password.Reveal(), k.Database, k.PersistID, k.Options.Reveal(), k.Tenant}
 	var message []byte
 	for _, field := range append(fields, hostlist.Canonical(k.Hosts)...) {
 		// The length keeps user "ab" with password "c" apart from "a" with "bc".
@@ -80,6 +83,9 @@ func (k Key) String() string {
 	}
 	if k.PersistID != "" {
 		s += "?persist=" + k.PersistID
+	}
+	if k.Tenant != "" {
+		s += " of tenant " + strconv.Quote(k.Tenant)
 	}
 	return s
 }

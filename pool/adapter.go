@@ -6,13 +6,14 @@ import (
 	"net"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // dialer and resource hide the type of a connection from the rest of the package.
 type dialer interface {
 	dial(ctx context.Context, s slot) (resource, error)
 	adopt(ctx context.Context, r resource) error
-	classify(err error) Fault
+	classify(err error) sched.Fault
 	sameType(other dialer) bool
 	sharedUse(r resource) func() driverapi.SharedUse
 }
@@ -20,9 +21,8 @@ type dialer interface {
 type resource interface {
 	ping(ctx context.Context) error
 	judge() verdict
-	movable() bool
 	clean(ctx context.Context) error
-	limits() ServerLimits
+	inspect() (ServerLimits, sched.Session)
 	abort() error
 	close() error
 }
@@ -57,13 +57,33 @@ func (a *adapter[C]) adopt(ctx context.Context, r resource) error {
 	return a.mover.Adopt(ctx, t.value)
 }
 
-func (a *adapter[C]) classify(err error) Fault {
+func (a *adapter[C]) classify(err error) sched.Fault {
+	fault := defaultFault(err)
 	if c, ok := a.connector.(Classifier); ok {
-		return c.Classify(err)
+		fault = c.Classify(err)
 	}
-	// A TLS alert is an OpError too, but a server that sends one is up.
+	_, isPassword := errors.AsType[driverapi.PasswordError](err)
+	_, isMissing := errors.AsType[driverapi.MissingError](err)
+	switch {
+	case fault == FaultServer:
+		return sched.FaultServer
+	case fault == FaultServerFull:
+		return sched.FaultServerFull
+	case fault == FaultAccountFull:
+		return sched.FaultAccountFull
+	case isPassword:
+		return sched.FaultPassword
+	case isMissing:
+		return sched.FaultMissing
+	}
+	return sched.FaultKey
+}
+
+func defaultFault(err error) Fault {
 	op, isNetwork := errors.AsType[*net.OpError](err)
-	if isNetwork && op.Op != "remote error" && op.Op != "local error" || errors.Is(err, context.DeadlineExceeded) {
+	// A TLS alert is an OpError too, but a server that sends one is up.
+	isAlert := isNetwork && (op.Op == "remote error" || op.Op == "local error")
+	if (isNetwork && !isAlert) || errors.Is(err, context.DeadlineExceeded) {
 		return FaultServer
 	}
 	return FaultKey
@@ -86,7 +106,7 @@ func (t *typed[C]) close() error                    { return t.connector.Close(t
 
 func (t *typed[C]) judge() verdict {
 	if t.recycler != nil && !t.recycler.Reusable(t.value) {
-		return verdict{why: closedDirty}
+		return verdict{why: sched.ClosedDirty}
 	}
 	return verdict{
 		kept:        t.keeper != nil && t.keeper.Keeps(t.value),
@@ -95,11 +115,16 @@ func (t *typed[C]) judge() verdict {
 	}
 }
 
-func (t *typed[C]) limits() ServerLimits {
+// inspect asks about a connection that has just logged in.
+func (t *typed[C]) inspect() (limits ServerLimits, session sched.Session) {
 	if i, ok := t.connector.(Inspector[C]); ok {
-		return i.ServerLimits(t.value)
+		limits = i.ServerLimits(t.value)
 	}
-	return ServerLimits{}
+	session = sched.Session{Movable: t.movable(), ServerIdle: forever}
+	if limits.IdleTimeout > 0 { // Leave a margin before the server drops it.
+		session.ServerIdle = min(limits.IdleTimeout-limits.IdleTimeout/10, forever)
+	}
+	return limits, session
 }
 
 func (t *typed[C]) abort() error {

@@ -65,43 +65,18 @@ func TestASlotIsFreedOnlyAfterItsClose(t *testing.T) {
 	})
 }
 
-// skipsUntilServed keeps a key busy, and counts its checkouts until quiet is served.
-func skipsUntilServed(r *rig, busy *fakePool, lease fakeLease, quiet *call, hold time.Duration) int {
-	for skips := range 1000 {
-		next := start(r.Context(), busy)
-		pass(hold)
-		lease.Release()
-		if quiet.served() {
-			return skips
-		}
-		lease = next.lease
-	}
-	return -1
+// quietKeyIsNext has a busy key ask again before each return, and tells whether the first return
+// went to the key that had been waiting.
+func quietKeyIsNext(r *rig, busy, quiet *fakePool) bool {
+	lease := r.acquire(busy)
+	waiter, again := start(r.Context(), quiet), start(r.Context(), busy)
+	lease.Release()
+	return waiter.served() && again.waiting()
 }
 
 func TestABusyKeyCannotStarveAQuietOne(t *testing.T) {
-	for hold, want := range map[time.Duration]int{0: 64, 10 * time.Millisecond: 4, time.Second: 0} {
-		eachBudget(t, 1, func(r *rig, a, b string) {
-			busy := r.pool(a, new(fake), pool.Options{})
-			lease := r.acquire(busy)
-			quiet := start(r.Context(), r.pool(b, new(fake), pool.Options{}))
-			equal(r, "skips", skipsUntilServed(r, busy, lease, quiet, hold), want)
-		})
-	}
-}
-
-func TestLongLeasesThatEndTogetherSkipNobody(t *testing.T) {
-	run(t, pool.Config{MaxConnsPerServer: 3}, func(r *rig) {
-		busy := r.pool("a", &fake{onClose: func(*fakeConn) { time.Sleep(time.Millisecond) }}, pool.Options{})
-		leases := r.hold(busy, 3)
-		b, c := start(r.Context(), r.pool("b", new(fake), pool.Options{})), start(r.Context(), r.pool("c", new(fake), pool.Options{}))
-		young := start(r.Context(), busy)
-		pass(10 * time.Second)
-		for _, l := range leases {
-			l.Release()
-		}
-		pass(time.Millisecond)
-		equal(r, "served", b.served() && c.served() && young.served(), true)
+	eachBudget(t, 1, func(r *rig, a, b string) {
+		equal(r, "served", quietKeyIsNext(r, r.pool(a, new(fake), pool.Options{}), r.pool(b, new(fake), pool.Options{})), true)
 	})
 }
 

@@ -2,37 +2,28 @@ package pool
 
 import (
 	"context"
+	"time"
 
 	"github.com/pconn/pconn/internal/borrow"
 	"github.com/pconn/pconn/internal/driverapi"
-	"github.com/pconn/pconn/pool/internal/queue"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // request is one call of Acquire. It lasts through failed pings.
 type request struct {
-	queue.Place[waiter]
-	ctx     context.Context
-	ended   <-chan struct{} // ctx.Done()
-	done    <-chan struct{} // the same, unless a driver may end the wait
-	task    *borrow.Ledger  // or nil
-	lane    *lane
-	expires instant // at WaitTimeout
-
-	silent      bool // one of its pings got no answer
-	silentSince instant
-
-	waited, moved bool
-	waitedBefore  instant
+	sched.Request
+	caller
+	lane         *sched.Lane
+	leave        <-chan struct{} // see driverapi.Call
+	waitedBefore time.Duration
+	waited       bool
 }
 
-// borrower is what a connection remembers of the caller who has it.
-type borrower struct {
-	done   <-chan struct{}
-	task   *borrow.Ledger
-	waited bool
-	ticket queue.Ticket // if it waited
-	inner  *waiter      // who seems to be the same caller
-	stack  stack        // while a leak may yet be reported
+// caller is what the scheduler has no use for.
+type caller struct {
+	borrower
+	ctx  context.Context
+	pool *keyPool
 }
 
 // Acquire returns a connection for the caller's use alone. It is new, has just
@@ -47,36 +38,18 @@ func (p *Pool[C]) Acquire(ctx context.Context) (Lease[C], error) {
 
 func (p *Pool[C]) acquire(ctx context.Context, call *driverapi.Call) (Lease[C], error) {
 	var q request
-	record := q.init(ctx, p.reg)
-	q.waitedBefore = call.Waited
-	if leave := call.Leave; leave != nil {
-		attempt, cancel := context.WithCancel(ctx)
-		defer cancel()
-		go func() {
-			select {
-			case <-leave:
-				cancel()
-			case <-attempt.Done():
-			}
-		}()
-		q.ctx, q.ended = attempt, attempt.Done()
-	}
+	record := q.init(ctx, &p.handle, call)
 	c, err := p.checkOut(&q)
 	if err != nil {
-		if ctx.Err() == nil && q.ctx.Err() != nil {
-			err = driverapi.ErrLeft
-		}
-		if !call.Tentative {
-			p.countFailure(err)
-			p.traceCheckout(&q, nil, err)
-		}
-		return Lease[C]{}, err
+		return Lease[C]{}, p.failed(&q, call, err)
 	}
-	if c.pool.settings.leakAfter != forever {
+	if p.source.settings.leakAfter != forever {
 		c.watchForLeak()
 	}
 	lease := Lease[C]{conn: c, number: c.lease.Load()}
-	p.traceCheckout(&q, c, nil)
+	if p.reg.isTraced() {
+		p.traceCheckout(&q, c, nil)
+	}
 	if record { // This comes last, since from here on the end of the task can give c to another.
 		lease.entry = q.task.Add(lease.Release)
 	}
@@ -85,137 +58,85 @@ func (p *Pool[C]) acquire(ctx context.Context, call *driverapi.Call) (Lease[C], 
 
 // init reads the caller's context, which must not be done under the lock. It tells whether
 // the lease is to be recorded in the task's ledger.
-func (q *request) init(ctx context.Context, r *Registry) (record bool) {
-	q.ctx = ctx
-	q.Standing = queue.InTurn
-	q.Deadline = queue.Never
-	if q.ended = ctx.Done(); q.ended != nil {
-		q.done = q.ended
-		q.MayHangUp = q.done != nil
+func (q *request) init(ctx context.Context, h *handle, call *driverapi.Call) (record bool) {
+	q.ctx, q.Deadline = ctx, sched.Never
+	q.leave, q.waitedBefore, q.UnlessPaused = call.Leave, call.Waited, call.UnlessPaused
+	if q.done = ctx.Done(); q.done != nil {
+		q.Caller = q.done
 		if deadline, ok := ctx.Deadline(); ok {
-			q.Deadline = min(deadline.Sub(r.epoch), forever)
+			q.Deadline = min(deadline.Sub(h.reg.epoch), forever)
 		}
+	}
+	if q.class = classOf(ctx); q.class == "" {
+		q.class = h.source.settings.class
 	}
 	q.task, record = borrow.Task(ctx)
 	return record
 }
 
 func (h *handle) checkOut(q *request) (*conn, error) {
-	if q.ended != nil && q.ctx.Err() != nil {
+	if q.done != nil && q.ctx.Err() != nil {
 		return nil, q.ctx.Err()
 	}
-	class := classOf(q.ctx)
-	if class == "" {
-		class = h.class
-	}
-	c, w, err := h.arrive(q, class)
+	c, w, err := h.arrive(q)
 	for {
 		if w != nil {
-			c, err = w.wait()
+			c, err = w.wait(q.leave)
 		}
-		if err != nil || !c.mustPing && !c.mustAdopt {
-			return c, err
+		if err != nil {
+			return nil, err
 		}
-		c, w, err = c.check(q)
+		if !c.mustPing && !c.mustAdopt {
+			return c, nil
+		}
+		c, w, err = c.runCheck(q)
 	}
 }
 
 // arrive returns a granted connection, a waiter, or an error.
-func (h *handle) arrive(q *request, class string) (*conn, *waiter, error) {
+func (h *handle) arrive(q *request) (*conn, *waiter, error) {
 	r := h.reg
-	now := r.lock()
-	if q.lane = h.lastLane; q.lane == nil || q.lane.className != class || q.lane.pool.server == nil || r.closed {
-		if err := h.findLaneLocked(q, class); err != nil {
+	r.lock()
+	if knowsLane := h.lastLane != nil && h.lastClass == q.class && h.pool.server != nil; !knowsLane || r.closed {
+		if err := h.findLaneLocked(q.class); err != nil {
 			r.unlock()
 			return nil, nil, err
 		}
 	}
-	p := q.lane.pool
-	q.Number, q.Arrived = r.nextNumberLocked(), now
-	if p.settings.minIdle > 0 {
-		p.keepWarmLocked()
+	q.pool, q.lane, q.Arrived = h.pool, h.lastLane, r.now
+	if h.source.settings.minIdle > 0 {
+		q.pool.keepWarmLocked()
 	}
-	if c := q.lane.uncontestedLocked(now); c != nil {
-		c.grantLocked(q, now)
+	if slot := q.lane.TakeIdle(&q.Request); slot != nil {
+		c := r.conns.at(slot.ID())
+		c.grantedLocked(&q.caller, q.Arrived)
 		r.unlock()
 		return c, nil, nil
 	}
-	q.expires = now + p.settings.waitTimeout - q.waitedBefore
-	w := q.enqueueLocked(now)
-	if !r.settledLocked() {
-		r.dispatchLocked(now)
+	q.Expires = r.now + h.source.settings.waitTimeout - q.waitedBefore
+	w := q.enqueueLocked()
+	if !r.sched.Settled() {
+		r.carryOutLocked()
 	}
-	r.limitWaitersLocked(w, now)
-	q.waited = w.queued()
+	q.waited = w.state.Queued()
 	r.unlock()
 	return nil, w, nil
 }
 
-func (h *handle) findLaneLocked(q *request, class string) error {
-	q.lane = nil
-	p, err := h.findLocked()
-	if err == nil {
-		q.lane, err = p.laneLocked(class)
+func (p *keyPool) keepWarmLocked() {
+	if index, err := p.reg.classIndexLocked(p.settings.class); err == nil && p.minIdle() > 0 {
+		p.state.KeepWarm(index)
 	}
-	h.lastLane = q.lane
+}
+
+// failed reports a failed checkout, unless its driver will, and returns the caller's error.
+func (h *handle) failed(q *request, call *driverapi.Call, err error) error {
+	if timeout, ok := err.(*timeoutError); ok && call.HandleLimit != nil { //nolint:errorlint // Not one that is wrapped.
+		err = h.reg.withHandleLimit(timeout, call.HandleLimit())
+	}
+	if !call.Tentative {
+		h.countFailure(err)
+		h.traceCheckout(q, nil, err)
+	}
 	return err
-}
-
-// uncontestedLocked returns an idle connection that no waiter has a claim on, or nil.
-func (l *lane) uncontestedLocked(now instant) *conn {
-	p, s := l.pool, l.pool.server
-	rationed := p.reg.rationed || now < p.reg.nestedUntil
-	if p.waiters.Len() > 0 || rationed && (!s.queue.Empty() || !l.admitsLocked(queue.InTurn, now)) {
-		return nil
-	}
-	if c := p.idle.Back(); c != nil && c.staleness(now) == stillGood {
-		return c
-	}
-	return nil
-}
-
-// newestIdleLocked returns the connection to hand out, or nil. The most recently used goes
-// first, so that the rest can time out after a burst.
-func (p *keyPool) newestIdleLocked(now instant) *conn {
-	for {
-		c := p.idle.Back()
-		if c == nil {
-			return nil
-		}
-		why := c.staleness(now)
-		if why == stillGood {
-			return c
-		}
-		c.closeLocked(why)
-	}
-}
-
-// grantLocked makes an idle connection the caller's, to use at once or to check first.
-func (c *conn) grantLocked(q *request, now instant) {
-	c.isNew = false
-	c.mustPing = now-c.answered >= c.pool.settings.pingAfter
-	if c.mustPing || c.mustAdopt {
-		c.setStateLocked(checking, q.lane)
-		return
-	}
-	c.lendLocked(q, now)
-}
-
-func (c *conn) lendLocked(q *request, now instant) {
-	c.setStateLocked(inUse, q.lane)
-	c.mustPing = false
-	c.since = now
-	c.borrower.done = q.done
-	c.borrower.waited = now > q.Arrived
-	if c.borrower.waited {
-		c.borrower.ticket = q.Ticket
-	}
-	if q.task != nil {
-		c.borrower.task = q.task
-		q.task.CountLeases(+1)
-	}
-
-	s := c.pool.server
-	s.noteDemandLocked()
-	s.counters.wait.observe(now - q.Arrived)
 }

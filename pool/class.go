@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/pconn/pconn/pool/internal/queue"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // Class is a kind of work, across all keys. Its numbers are sockets in use, and hold on each
@@ -29,9 +29,6 @@ const (
 	maxClasses   = 64
 	maxClassName = 64
 )
-
-// class is a Class at work on one server.
-type class = queue.Class[lane]
 
 type namedClass struct {
 	name string
@@ -67,8 +64,8 @@ func (r *Registry) SetClass(name string, c Class) error {
 	if most := v.count("the class's Max", c.Max, noLimit); c.Reserved < 0 || c.Reserved > most {
 		v.fail("the class's Reserved is %d; use a count from 0 to its Max", c.Reserved)
 	}
-	if c.Priority < -queue.MaxPriority || c.Priority > queue.MaxPriority {
-		v.fail("the class's Priority is %d; use one from %d to %d", c.Priority, -queue.MaxPriority, queue.MaxPriority)
+	if c.Priority < -sched.MaxPriority || c.Priority > sched.MaxPriority {
+		v.fail("the class's Priority is %d; use one from %d to %d", c.Priority, -sched.MaxPriority, sched.MaxPriority)
 	}
 	if v.err != nil {
 		return v.err
@@ -87,11 +84,7 @@ func (r *Registry) SetClass(name string, c Class) error {
 	default:
 		classes = append(classes, namedClass{name, c})
 	}
-	if err := changeLimitLocked(r, &r.classes, classes); err != nil {
-		return err
-	}
-	r.rationed = slices.ContainsFunc(classes, func(c namedClass) bool { return c.Max > 0 || c.Reserved > 0 })
-	return nil
+	return r.changeLimitsLocked(assignment(&r.classes, classes))
 }
 
 func (v *validator) className(name string) string {
@@ -102,12 +95,18 @@ func (v *validator) className(name string) string {
 	return name
 }
 
-func (r *Registry) unknownClassLocked(name string) error {
+// classIndexLocked returns the number by which the scheduler knows a class.
+func (r *Registry) classIndexLocked(name string) (int, error) {
+	for i, c := range r.classes {
+		if c.name == name {
+			return i, nil
+		}
+	}
 	var known []string
 	for _, c := range r.classes {
 		known = append(known, c.name)
 	}
-	return fmt.Errorf("pconn: unknown class %.64q; define it with Registry.SetClass, or use one of %q", name, known)
+	return 0, fmt.Errorf("pconn: unknown class %.64q; define it with Registry.SetClass, or use one of %q", name, known)
 }
 
 func (r *Registry) reservedLocked() (sockets int) {
@@ -120,7 +119,7 @@ func (r *Registry) reservedLocked() (sockets int) {
 // checkReservesLocked returns an error if the classes reserve more than some budget has.
 func (r *Registry) checkReservesLocked() error {
 	reserved := r.reservedLocked()
-	limit, name := r.budget.Limit, "the process"
+	limit, name := r.maxConns, "the process"
 	consider := func(sockets int, of string) {
 		if sockets < limit {
 			limit, name = sockets, of
@@ -138,25 +137,4 @@ func (r *Registry) checkReservesLocked() error {
 		return fmt.Errorf("pconn: the classes would reserve %d sockets, and the budget of %s is %d; lower Reserved or raise that budget first", reserved, name, limit)
 	}
 	return nil
-}
-
-// updateClassesLocked brings the server's classes into line with the registry's, and with its limit.
-func (s *server) updateClassesLocked() {
-	for i, c := range s.reg.classes {
-		if i == len(s.queue.Classes) {
-			s.queue.Classes = append(s.queue.Classes, &class{Name: c.name})
-		}
-		own := s.queue.Classes[i]
-		own.Max, own.Reserved, own.Priority = noLimit, c.Reserved, c.Priority
-		if c.Max > 0 {
-			own.Max = min(c.Max, noLimit)
-		}
-	}
-	// Where a fleet's share or the server itself allows less than the reserves were made
-	// for, they must not take it all.
-	reserved, limit := s.reg.reservedLocked(), s.budget.Limit
-	if limit < s.configuredLocked() || reserved > limit {
-		reserved = min(reserved, limit/2)
-	}
-	s.queue.Reserved = reserved
 }

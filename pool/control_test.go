@@ -82,10 +82,7 @@ func TestACapHoldsAcrossPoolsPresentAndFuture(t *testing.T) {
 func TestKeysTakeTurnsUnderACap(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		r.must(r.reg.Cap(pool.Match{Server: "db"}, 1))
-		busy := r.pool("a", new(fake), pool.Options{})
-		lease := r.acquire(busy)
-		quiet := start(r.Context(), r.pool("b", new(fake), pool.Options{}))
-		equal(r, "skips", skipsUntilServed(r, busy, lease, quiet, time.Second), 0)
+		equal(r, "served", quietKeyIsNext(r, r.pool("a", new(fake), pool.Options{}), r.pool("b", new(fake), pool.Options{})), true)
 	})
 }
 

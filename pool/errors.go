@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 var (
@@ -27,18 +30,17 @@ var (
 // dialError is a connector's error. Its text is fixed in advance, so that it can be
 // read under the lock.
 type dialError struct {
-	text   string
-	cause  error
-	fault  Fault
-	number int64 // the registry's sequence number when it failed
+	text  string
+	cause error
+	fault sched.Fault
 }
 
 func (e *dialError) Error() string { return e.text }
 func (e *dialError) Unwrap() error { return e.cause }
 
-// kept is the error for a caller who came after the dial had failed.
-func (e *dialError) kept() error {
-	return &dialError{text: e.text + " (kept from an earlier dial; the next is due within a second)", cause: e.cause}
+// fromEarlierDial returns the error for a caller who came after the dial had failed.
+func fromEarlierDial(failure error) error {
+	return &dialError{text: failure.Error() + " (kept from an earlier dial; the next is due within a second)", cause: errors.Unwrap(failure)}
 }
 
 // newDialError names only the server, since the server's other keys may get it too.
@@ -56,11 +58,48 @@ func (p *keyPool) redact(text string) string {
 	return text
 }
 
-func (p *keyPool) tooHeavy(limit int, remedy string) error {
-	return fmt.Errorf("%w: %s needs %d, and the limit is %d; %s", ErrTooHeavy, p.name, p.weight, limit, remedy)
+// refusalErrorLocked puts a refusal of the scheduler into words.
+func (k *caller) refusalErrorLocked(why *sched.Refusal) error {
+	p := k.pool
+	switch why.Reason {
+	case sched.ShutDown:
+		return ErrShutdown
+	case sched.Blocked:
+		return p.blockedErrorLocked()
+	case sched.ServerPaused:
+		return driverapi.ErrPaused
+	case sched.TooHeavy:
+		return k.tooHeavyError(&why.Obstacle)
+	case sched.DialFailed:
+		if why.Earlier {
+			return fromEarlierDial(why.Err)
+		}
+		return why.Err
+	case sched.TimedOut:
+		return k.timeoutErrorLocked(&why.Obstacle, p.settings.waitTimeout, nil)
+	case sched.Displaced:
+		return &timeoutError{
+			text:   fmt.Sprintf("%v; %s has the most waiters, and gave a place up", ErrTooManyWaiters, p.name),
+			causes: []error{ErrTooManyWaiters, ErrTimeout},
+		}
+	case sched.TooManyWaiters:
+	}
+	return ErrTooManyWaiters
 }
 
-func (p *keyPool) blockedError() error {
+func (k *caller) tooHeavyError(o *sched.Obstacle) error {
+	remedy := "raise MaxConnsPerServer or MaxConns"
+	switch o.Kind {
+	case sched.ClassLimit:
+		remedy = fmt.Sprintf("raise the Max of class %q", k.class)
+	case sched.Cap:
+		remedy = "raise its cap with Registry.Cap"
+	default:
+	}
+	return fmt.Errorf("%w: %s needs %d, and the limit is %d; %s", ErrTooHeavy, k.pool.name, o.Weight, o.Max, remedy)
+}
+
+func (p *keyPool) blockedErrorLocked() error {
 	if !p.blocked {
 		return fmt.Errorf("%w: %s is being off-boarded", ErrBlocked, p.name)
 	}
@@ -70,6 +109,9 @@ func (p *keyPool) blockedError() error {
 type timeoutError struct {
 	text   string
 	causes []error
+	// atMaxOpen is the pool whose MaxOpen was full, or nil, and maxOpen is that limit.
+	atMaxOpen *keyPool
+	maxOpen   int
 }
 
 func (e *timeoutError) Error() string   { return e.text }

@@ -2,11 +2,10 @@ package pool
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/pconn/pconn/pool/internal/health"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // Limit is one of the limits at which callers can wait.
@@ -33,205 +32,145 @@ const (
 	LimitCap
 	// LimitPause is [Registry.Pause].
 	LimitPause
+	// LimitHeadroom is [Config.Headroom], which is kept back from the pool's tenant.
+	LimitHeadroom
+	// LimitHold is [Registry.Hold].
+	LimitHold
 )
 
-// limitLocked returns the limit that keeps the lane's waiters waiting.
-func (l *lane) limitLocked(now instant) Limit {
-	p, s := l.pool, l.pool.server
-	ceiling, _ := s.health.Ceiling(now)
-	room := l.classRoomLocked()
-	// A dial that began late, since others queue for the same room, is not the cause.
-	covered := l.line.Len() <= l.incoming || p.count[dialing] >= p.maxOpen
+func publicLimit(o sched.Obstacle) Limit {
 	switch {
-	case s.paused:
+	case o.OnHold:
+		return LimitHold
+	case o.Paused:
 		return LimitPause
-	case covered && s.queue.Empty():
-		return LimitNone
-	case !covered && (p.conns.Len()-p.idle.Len() >= p.maxOpen || p.barsLocked(now)):
+	}
+	switch o.Kind {
+	case sched.MaxOpen:
 		return LimitMaxOpen
-	case p.fullCapLocked(now) != nil:
+	case sched.Cap:
 		return LimitCap
-	case room < p.weight || l.class.LastSlot.Bars(p.weight, room, room+l.class.Held, now):
+	case sched.ClassLimit:
 		return LimitClass
-	case s.health.AtLimit(p.reg.maxDials, now):
+	case sched.Logins:
 		return LimitLogins
-	case s.budget.fullFor(p, now) && s.budget.Limit == s.configuredLocked():
-		return LimitServerBudget
-	case s.budget.fullFor(p, now) && ceiling > 0 && s.budget.Limit == ceiling:
-		return LimitServer
-	case s.budget.fullFor(p, now):
-		return LimitShare
-	case p.reg.budget.fullFor(p, now):
+	case sched.Headroom:
+		return LimitHeadroom
+	case sched.ProcessBudget:
 		return LimitProcessBudget
+	case sched.ServerBudget:
+		return [...]Limit{sched.ByBudget: LimitServerBudget, sched.ByServer: LimitServer, sched.ByShare: LimitShare}[o.Cause]
+	case sched.NoLimit, sched.FailingKeys: // Its own dials are the trouble.
 	}
 	return LimitNone
 }
 
-// fullFor counts room that is being saved for another waiter as no room.
-func (b *room) fullFor(p *keyPool, now instant) bool {
-	return !b.Fits(p.weight) || b.saving || b.bars(p.weight, now)
+// timeoutErrorLocked logs and returns the error for a caller who has waited that long.
+func (k *caller) timeoutErrorLocked(o *sched.Obstacle, waited time.Duration, ctxErr error) error {
+	p := k.pool
+	err := &timeoutError{causes: []error{ErrTimeout}}
+	err.text = fmt.Sprintf("pconn: waited %v for %s: %s%s", waited.Round(time.Millisecond), p.name, k.describeLocked(o), k.causes(o))
+	if ctxErr != nil {
+		err.causes = append(err.causes, ctxErr)
+	}
+	if o.LastFailure != nil {
+		err.text += "; the last failure was " + strings.TrimPrefix(o.LastFailure.Error(), "pconn: ")
+		err.causes = append(err.causes, o.LastFailure)
+	}
+	if publicLimit(*o) == LimitMaxOpen {
+		err.atMaxOpen, err.maxOpen = p, o.Max
+	}
+	p.reg.log.Warn("pconn: a caller gave up waiting for a connection", "error", err.text)
+	return err
 }
 
-func (p *keyPool) fullCapLocked(now instant) *room {
-	if i := slices.IndexFunc(p.caps(), func(b *room) bool { return b.fullFor(p, now) }); i >= 0 {
-		return p.caps()[i]
+// describeLocked names the limit that is full, who holds it, and what to change.
+func (k *caller) describeLocked(o *sched.Obstacle) string {
+	r := k.pool.reg
+	var holder string
+	if o.Holder != sched.NoID {
+		holder = fmt.Sprintf(", %d held by %s", o.HolderSockets, r.poolsByID.at(o.Holder).name)
 	}
-	return nil
-}
-
-// obstacleLocked says that in words, with who holds the limit and what to change.
-func (l *lane) obstacleLocked(limit Limit, waited time.Duration, now instant) string {
-	p, r, s := l.pool, l.pool.reg, l.pool.server
-	full := func(what string, b *room, remedy string) string {
-		return fmt.Sprintf("%s full (%d of %d sockets%s); %s", what, b.Used, b.Limit, b.describeTopHolderLocked(now), remedy)
+	full := func(what, remedy string) string {
+		return fmt.Sprintf("%s full (%d of %d sockets%s); %s", what, o.Taken, o.Max, holder, remedy)
 	}
-	const orCap = " or limit that pool with Registry.Cap"
-	switch limit {
+	orCap := " or limit that pool with Registry.Cap"
+	if o.HoldersAreSlow {
+		orCap += fmt.Sprintf("; it has had a connection out for %v, which a cap does not take back, so end its leases with Registry.Kill", o.HolderLease.Round(time.Millisecond))
+	}
+	switch publicLimit(*o) {
+	case LimitHold:
+		return "it is on hold; call the release that Registry.Hold has returned"
 	case LimitPause:
 		return "the server is paused; call Registry.Resume"
 	case LimitMaxOpen:
 		return fmt.Sprintf("MaxOpen full (%d of %d connections, %d waiting, the oldest lease out for %v); raise MaxOpen, or set LeakAfter to find a missing Close",
-			p.conns.Len(), p.maxOpen, p.waiters.Len(), p.oldestLeaseLocked(now).Round(time.Millisecond))
+			o.Taken, o.Max, o.Waiting, o.OwnLease.Round(time.Millisecond))
 	case LimitCap:
-		b := p.fullCapLocked(now)
-		return full(fmt.Sprintf("the cap on %v is", b.match), b, "raise or lift it with Registry.Cap")
+		return full(fmt.Sprintf("the cap on %v is", r.capMatchLocked(o)), "raise or lift it with Registry.Cap")
 	case LimitClass:
-		if l.class.Held+2*p.weight > l.class.Max {
-			return fmt.Sprintf("class %q is at its Max (%d of %d sockets); raise it with Registry.SetClass", l.className, l.class.Held, l.class.Max)
+		if o.AtOwnMax {
+			return fmt.Sprintf("class %q is at its Max (%d of %d sockets); raise it with Registry.SetClass", k.class, o.Taken, o.Max)
 		}
-		return full(fmt.Sprintf("all that other classes leave to class %q is", l.className), &s.budget, "raise MaxConnsPerServer or lower their Reserved")
+		return full(fmt.Sprintf("all that other classes leave to class %q is", k.class), "raise MaxConnsPerServer or lower their Reserved")
 	case LimitLogins:
 		return "all turns to log in are taken; raise MaxDialsPerServer"
+	case LimitHeadroom:
+		what := fmt.Sprintf("the headroom of %d is for tenants that hold nothing and whose leases are short, and the rest of the server's budget is", o.Server.Headroom)
+		return full(what, "raise MaxConnsPerServer"+orCap)
 	case LimitServerBudget:
-		return full("server budget", &s.budget, "raise MaxConnsPerServer"+orCap)
+		return full("server budget", "raise MaxConnsPerServer"+orCap)
 	case LimitServer:
-		return full("the server itself is", &s.budget, "raise the server's own limit or lower MaxConnsPerServer")
+		return full("the server itself is", "raise the server's own limit or lower MaxConnsPerServer")
 	case LimitShare:
-		return full("fleet share", &s.budget, "raise the fleet's MaxConns"+orCap)
+		return full("fleet share", "raise the fleet's MaxConns"+orCap)
 	case LimitProcessBudget:
-		return full("process budget", &r.budget, "raise MaxConns"+orCap)
+		return full("process budget", "raise MaxConns"+orCap)
 	case LimitNone:
 	}
-	if s.health.LoggedInAt > now-waited {
+	switch {
+	case o.Kind == sched.FailingKeys:
+		return "its last login was slow to fail, and such keys take turns in a tenth of the server's budget; mend its login"
+	case o.OthersLoggedIn:
 		return "no limit is full and other logins succeed, but none of this pool did in time; allow more time, or keep connections ready with MinIdle"
 	}
 	return "no limit is full, but no dial has succeeded in that time; check the server and the network"
 }
 
-// causesLocked says why a limit is full, where that is more than plain demand.
-func (l *lane) causesLocked(limit Limit, now instant) string {
-	p, s := l.pool, l.pool.server
+// causes says why a limit is full, where that is more than plain demand.
+func (k *caller) causes(o *sched.Obstacle) string {
 	var text string
-	if s.busyLoggingInLocked(now) {
-		text += fmt.Sprintf("; %d logins are under way, and each takes about %v", s.health.Dialing(), s.health.LoginTime.Round(time.Millisecond/10))
+	if o.Server.LoginTime > 0 {
+		text += fmt.Sprintf("; %d logins are under way, and each takes about %v", o.Server.Logins, o.Server.LoginTime.Round(time.Millisecond/10))
 	}
-	if s.hint.setting != "" {
-		text += "; " + s.hint.setting + " would save most logins"
+	if o.Server.MoveHint != "" {
+		text += "; " + o.Server.MoveHint + " would save most logins"
 	}
-	if p.nestedLocked(now) {
+	if o.Nested {
 		text += "; callers who hold one connection are waiting for another, so use the transaction or connection that they have"
 	}
-	if limit != LimitNone && limit != LimitPause && l.class.Priority < s.highestWaitingPriorityLocked() {
-		text += fmt.Sprintf("; class %q waits behind one of a higher Priority", l.className)
+	if o.Outranked && o.Kind != sched.NoLimit && !o.Paused {
+		text += fmt.Sprintf("; class %q waits behind one of a higher Priority", k.class)
 	}
-	return text + s.slownessLocked(now)
+	return text + slowness(o.Server)
 }
 
-// busyLoggingInLocked tells whether logins, more than queries, are what uses the server's room.
-func (s *server) busyLoggingInLocked(now instant) bool {
-	return s.health.LoginTime > 0 && (s.health.AtLimit(s.reg.maxDials, now) || s.health.Dialing() > s.queue.Held/2)
+func slowness(s sched.ServerState) string {
+	if s.Slow == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; the server is slow, and took %v to answer a ping", s.Slow.Round(time.Millisecond))
 }
 
-func (s *server) highestWaitingPriorityLocked() int {
-	highest := -noLimit
-	for _, c := range s.queue.Classes {
-		if c.Waiting > 0 {
-			highest = max(highest, c.Priority)
-		}
+// withHandleLimit adds the limit of a caller's *sql.DB to a timeout at a lower MaxOpen. Whoever has
+// raised SetMaxOpenConns would not expect another limit beneath it.
+func (r *Registry) withHandleLimit(err *timeoutError, conns int) error {
+	if err.atMaxOpen == nil || conns <= err.maxOpen {
+		return err
 	}
-	return highest
-}
-
-// nestedLocked tells whether one of the pool's limits keeps its last slot for nested callers.
-func (p *keyPool) nestedLocked(now instant) bool {
-	return now < p.reg.nestedUntil && (p.lastSlot.Kept(now) ||
-		slices.ContainsFunc(p.rooms, func(b *room) bool { return b.lastSlot.Kept(now) }) ||
-		slices.ContainsFunc(p.lanes, func(l *lane) bool { return l.class.LastSlot.Kept(now) }))
-}
-
-func (s *server) slownessLocked(now instant) string {
-	if slow := s.health.Slow(now); slow > 0 {
-		return fmt.Sprintf("; the server is slow, and took %v to answer a ping", slow.Round(time.Millisecond))
-	}
-	return ""
-}
-
-// topHolder remembers which pool holds the most of a room.
-type topHolder struct {
-	text  string
-	until instant
-}
-
-// rescanAfterLocked returns how long to reuse what a scan of the keys has found, so that
-// with many keys a storm of failures stays cheap.
-func (r *Registry) rescanAfterLocked() time.Duration {
-	return time.Duration(len(r.pools)/100) * 5 * time.Millisecond
-}
-
-func (b *room) describeTopHolderLocked(now instant) string {
-	h := &b.topHolder
-	if now < h.until {
-		return h.text
-	}
-	*h = topHolder{until: now + b.reg.rescanAfterLocked()}
-	var top *keyPool
-	for c := range b.reg.conns.All {
-		if p := c.pool; b.contains(c) && (top == nil || p.sockets > top.sockets || p.sockets == top.sockets && p.name < top.name) {
-			top = p
-		}
-	}
-	if top != nil {
-		h.text = fmt.Sprintf(", %d held by %s", top.sockets, top.name)
-	}
-	return h.text
-}
-
-// timeoutLocked logs and returns the error for a caller of the lane who has waited that long.
-func (l *lane) timeoutLocked(waited time.Duration, ctxErr error, now instant) error {
-	p := l.pool
-	limit := l.limitLocked(now)
-	err := &timeoutError{causes: []error{ErrTimeout}}
-	err.text = fmt.Sprintf("pconn: waited %v for %s: %s%s", waited.Round(time.Millisecond), p.name, l.obstacleLocked(limit, waited, now), l.causesLocked(limit, now))
-	if ctxErr != nil {
-		err.causes = append(err.causes, ctxErr)
-	}
-	for _, b := range []health.Backoff{p.server.health.Backoff, p.health.Backoff} {
-		if last := b.Err; last != nil && b.Until >= now-waited {
-			err.text += "; the last failure was " + strings.TrimPrefix(last.Error(), "pconn: ")
-			err.causes = append(err.causes, last)
-			break
-		}
-	}
-	p.reg.log.Warn("pconn: a caller gave up waiting for a connection", "error", err.text)
-	if limit == LimitMaxOpen {
-		return &maxOpenError{err, p, p.maxOpen}
-	}
-	return err
-}
-
-// maxOpenError is a timeout at MaxOpen.
-type maxOpenError struct {
-	*timeoutError
-	pool    *keyPool
-	maxOpen int
-}
-
-func (e *maxOpenError) withHandleLimit(conns int) error {
-	if conns <= e.maxOpen {
-		return e
-	}
-	e.pool.reg.mu.Lock()
-	defer e.pool.reg.mu.Unlock()
-	e.pool.handleLimit = conns
-	return &timeoutError{fmt.Sprintf("%s; SetMaxOpenConns(%d) cannot raise MaxOpen, so set pool_max_open or Options.MaxOpen too", e.text, conns), e.causes}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err.atMaxOpen.handleLimit = conns
+	text := fmt.Sprintf("%s; SetMaxOpenConns(%d) cannot raise MaxOpen, so set pool_max_open or Options.MaxOpen too", err.text, conns)
+	return &timeoutError{text: text, causes: err.causes}
 }

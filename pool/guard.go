@@ -29,16 +29,16 @@ func (p *keyPool) guard(call func() error, done func(error)) {
 
 // backgroundLocked runs a connector's code on a new goroutine, and then doneLocked.
 // A call that ignores its timeout keeps the slot, but nobody waits for it any more.
-func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context) error, doneLocked func(err error, now instant)) {
-	p, r := c.pool, c.pool.reg
+func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context) error, doneLocked func(err error)) {
+	p, r, began := c.pool, c.reg, c.reg.now
 	ctx, cancel := context.WithTimeout(r.running, timeout)
 	c.cancel = cancel
 	finished := false
 	watchdog := time.AfterFunc(timeout+grace, func() {
-		now := r.lock()
+		r.lock()
 		defer r.unlock()
-		if !finished {
-			c.hangLocked(now)
+		if !finished && c.slot.Hang() {
+			p.dialFailedLocked(p.newDialError(context.DeadlineExceeded), began)
 		}
 	})
 	go p.guard(func() error {
@@ -46,17 +46,9 @@ func (c *conn) backgroundLocked(timeout time.Duration, call func(context.Context
 		return call(ctx)
 	}, func(err error) {
 		watchdog.Stop()
-		now := r.lock()
+		r.lock()
 		defer r.unlock()
 		finished = true
-		doneLocked(err, now)
+		doneLocked(err)
 	})
-}
-
-func (c *conn) hangLocked(now instant) {
-	wasDialing := c.state == dialing
-	c.setStateLocked(hung, nil)
-	if wasDialing {
-		c.dialFailedLocked(c.pool.newDialError(context.DeadlineExceeded), now)
-	}
 }

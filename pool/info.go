@@ -1,15 +1,10 @@
 package pool
 
-import (
-	"cmp"
-	"runtime"
-	"slices"
-	"time"
-)
+import "time"
 
 // Info describes a registry. It holds no secret.
 type Info struct {
-	// Pools is sorted by server, driver, user, database and persist id. A pool that
+	// Pools is sorted by server, driver, user, database, persist id and tenant. A pool that
 	// has been empty for a minute is left out, and so may be one that is empty now.
 	Pools []PoolInfo
 	// Servers is sorted by name.
@@ -35,6 +30,8 @@ type Info struct {
 type PoolInfo struct {
 	// These name the pool. Server is the name of its budget.
 	Driver, Server, User, Database, PersistID string
+	// Tenant is the name that a router has given it, or is empty.
+	Tenant string
 	// InUse counts the connections that callers hold, and InPool the idle ones.
 	InUse, InPool int
 	// Dialing and Closing count the connections on their way in and out.
@@ -87,6 +84,8 @@ type ServerInfo struct {
 	Slow time.Duration
 	// MoveHint names the setting that would have saved most of the last 200 dials, if there is one.
 	MoveHint string
+	// SessionHint says what would help, if most of the last 200 closes were of changed sessions.
+	SessionHint string
 	// ExtraSockets counts the logins beyond the budget that are open; see [Stats.ExtraDials].
 	ExtraSockets int
 	// Paused tells that [Registry.Pause] holds.
@@ -137,140 +136,4 @@ type HostInfo struct {
 	// cannot be read, and for a replica with no GTIDs whose status the account may not see.
 	Lag        time.Duration
 	LagUnknown bool
-}
-
-// infoBatch is how many items Info reads before it lets checkouts have the lock.
-const infoBatch = 256
-
-// Info describes the registry. With many pools it takes the lock several times, so
-// each entry is exact, but they may not all be of the same moment.
-func (r *Registry) Info() Info {
-	info, counted, shared := r.collect()
-	info.addSharedUse(shared)
-	info.Stats = make(map[string]Stats, len(counted))
-	for name, c := range counted {
-		info.Stats[name] = c.public()
-	}
-	slices.SortFunc(info.Servers, func(a, b ServerInfo) int { return cmp.Compare(a.Server, b.Server) })
-	slices.SortFunc(info.Pools, func(a, b PoolInfo) int {
-		return slices.Compare(
-			[]string{a.Server, a.Driver, a.User, a.Database, a.PersistID},
-			[]string{b.Server, b.Driver, b.User, b.Database, b.PersistID})
-	})
-	slices.SortFunc(info.Clusters, func(a, b ClusterInfo) int { return cmp.Compare(a.Name, b.Name) })
-	for _, c := range info.Classes {
-		slices.SortFunc(c.Use, func(a, b ClassUse) int { return cmp.Compare(a.Server, b.Server) })
-	}
-	waiting := map[string]int{}
-	for _, p := range info.Pools {
-		waiting[p.Server] += p.Waiting
-	}
-	for i := range info.Servers {
-		info.Servers[i].Waiting = waiting[info.Servers[i].Server]
-	}
-	// A server that was forgotten and came back between two batches is listed twice.
-	info.Servers = slices.CompactFunc(info.Servers, func(a, b ServerInfo) bool { return a.Server == b.Server })
-	return info
-}
-
-func (r *Registry) collect() (info Info, counted map[string]counters, shared []sharedConn) {
-	counted = map[string]counters{}
-	now, read := r.lock(), 0
-	defer r.unlock()
-	// pause also grows the slices, since that can mean helping the garbage collector.
-	pause := func(items int) {
-		if read += items; read >= infoBatch {
-			r.unlock()
-			info.Pools, info.Servers = slices.Grow(info.Pools, infoBatch), slices.Grow(info.Servers, infoBatch)
-			runtime.Gosched()
-			now, read = r.lock(), 0
-		}
-	}
-	for p := range r.allPools {
-		if p.server != nil {
-			shared = append(shared, p.sharedConnsLocked(len(info.Pools), now)...)
-			info.Pools = append(info.Pools, p.infoLocked(now))
-			pause(1 + p.conns.Len())
-		}
-	}
-	for _, s := range r.servers {
-		info.Servers = append(info.Servers, s.infoLocked(now))
-		pause(1)
-	}
-	for name, c := range r.counters {
-		counted[name] = *c
-	}
-	info.Sockets, info.Limit, info.Waiting = r.budget.Used, publicCount(r.budget.Limit), r.waiting
-	info.Classes, info.Blocks = r.classInfoLocked(), slices.Clone(r.blocks)
-	for _, b := range r.caps {
-		info.Caps = append(info.Caps, CapInfo{*b.match, b.Used, b.Limit})
-	}
-	for name, hosts := range r.clusters {
-		info.Clusters = append(info.Clusters, ClusterInfo{name, slices.Clone(hosts)})
-	}
-	return info, counted, shared
-}
-
-func (r *Registry) classInfoLocked() (classes []ClassInfo) {
-	if len(r.classes) == 1 && r.classes[0].Class == (Class{}) {
-		return nil
-	}
-	for i, c := range r.classes {
-		info := ClassInfo{Name: c.name, Class: c.Class}
-		for _, s := range r.servers {
-			if i < len(s.queue.Classes) {
-				info.Use = append(info.Use, ClassUse{s.name, s.queue.Classes[i].Held, s.queue.Classes[i].Waiting})
-			}
-		}
-		classes = append(classes, info)
-	}
-	return classes
-}
-
-func (p *keyPool) infoLocked(now instant) PoolInfo {
-	info := PoolInfo{
-		Driver: p.key.Driver, Server: p.server.name, User: p.key.User, Database: p.key.Database, PersistID: p.key.PersistID,
-		InUse: p.count[inUse] + p.count[checking], InPool: p.count[idle] + p.count[cleaning],
-		Dialing: p.count[dialing], Closing: p.count[closing] + p.count[hung],
-		Waiting: p.waiters.Len(), Sockets: p.sockets, MaxOpen: publicCount(p.maxOpen), MinIdle: p.settings.minIdle,
-		Backoff: max(0, p.health.Until-now, p.server.health.Until-now), LastError: p.lastError,
-		OldestLease: p.oldestLeaseLocked(now), Nested: p.nestedLocked(now), Blocked: p.blockedLocked(),
-	}
-	if p.handleLimit > p.maxOpen {
-		info.HandleLimit = p.handleLimit
-	}
-	for _, l := range p.lanes {
-		if l.line.Len() > 0 {
-			info.Full = cmp.Or(info.Full, l.limitLocked(now))
-		}
-	}
-	return info
-}
-
-func (p *keyPool) oldestLeaseLocked(now instant) (age time.Duration) {
-	for c := range p.conns.All {
-		if c.state == inUse {
-			age = max(age, now-c.since)
-		}
-	}
-	return age
-}
-
-func (s *server) infoLocked(now instant) ServerInfo {
-	info := ServerInfo{Server: s.name, Sockets: s.budget.Used, Limit: publicCount(s.configuredLocked()), Backoff: max(0, s.health.Until-now)}
-	info.Slow, info.MoveHint, info.Paused = s.health.Slow(now), s.hint.setting, s.paused
-	info.Overloaded = slices.ContainsFunc(s.queue.Classes, func(c *class) bool { return c.Patience.Overloaded(c.Waiting, now) })
-	if !s.queue.Empty() && s.busyLoggingInLocked(now) {
-		info.LoginTime = s.health.LoginTime
-	}
-	if s.counters != nil {
-		info.ExtraSockets = s.counters.extra
-	}
-	if s.health.Err != nil {
-		info.LastError = s.health.Err.Error()
-	}
-	if sh := s.share; sh != nil {
-		info.Share = &ShareInfo{Sockets: publicCount(sh.sockets), Demand: sh.demand, Healthy: sh.healthy}
-	}
-	return info
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"runtime"
 	"strings"
+	"time"
 )
 
 // stack is where a connection was borrowed. It becomes text only when it is logged.
@@ -21,30 +22,24 @@ func (s stack) LogValue() slog.Value {
 	return slog.StringValue(text.String())
 }
 
-// watchForLeak records the stack of Acquire's caller.
+// watchForLeak logs the stack of Acquire's caller, if the lease lasts for LeakAfter.
 func (c *conn) watchForLeak() {
 	borrower := make(stack, 32)
 	borrower = borrower[:runtime.Callers(4, borrower)]
-	p := c.pool
-	now := p.reg.lock()
-	defer p.reg.unlock()
-	if c.state == inUse {
-		c.borrower.stack = borrower
-		p.alarm.setBy(c.since+p.settings.leakAfter, now)
+	p, r := c.pool, c.reg
+	r.lock()
+	defer r.unlock()
+	if !c.lent {
+		return
 	}
-}
-
-func (p *keyPool) reportLeaksLocked(now instant) {
-	for c := range p.conns.All {
-		if c.borrower.stack == nil {
-			continue
+	var timer *time.Timer
+	timer = time.AfterFunc(p.settings.leakAfter, func() {
+		r.lock()
+		defer r.unlock()
+		if c.leakTimer == timer {
+			p.server.counters.leaks++
+			r.log.Warn("pconn: a connection has not been returned", "pool", p.name, "held", r.now-c.lentAt, "stack", borrower)
 		}
-		if due := c.since + p.settings.leakAfter; now < due {
-			p.alarm.setBy(due, now)
-			continue
-		}
-		p.server.counters.leaks++
-		p.reg.log.Warn("pconn: a connection has not been returned", "pool", p.name, "held", now-c.since, "stack", c.borrower.stack)
-		c.borrower.stack = nil
-	}
+	})
+	c.leakTimer = timer
 }

@@ -1,6 +1,9 @@
 package pool
 
-import "github.com/pconn/pconn/internal/borrow"
+import (
+	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/pool/internal/sched"
+)
 
 // Lease is the right to use one connection. It ends with the first Release or
 // Discard on any copy of it. After that, and on the zero Lease, they do nothing.
@@ -38,7 +41,7 @@ func (l Lease[C]) Release() {
 // Discard closes the connection in the background.
 func (l Lease[C]) Discard() {
 	if l.end() {
-		l.conn.checkIn(verdict{why: closedDiscarded})
+		l.conn.checkIn(verdict{why: sched.ClosedDiscarded})
 		l.entry.Done()
 	}
 }

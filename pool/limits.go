@@ -1,5 +1,11 @@
 package pool
 
+import (
+	"cmp"
+
+	"github.com/pconn/pconn/pool/internal/sched"
+)
+
 // SetMaxConns changes [Config.MaxConns]. As with every lowered limit, idle connections
 // above it are closed at once, and the others when they are returned.
 func (r *Registry) SetMaxConns(sockets int) error {
@@ -16,7 +22,7 @@ func (r *Registry) SetMaxConns(sockets int) error {
 		r.log.Warn("pconn: the process's budget exceeds its open-file limit; lower MaxConns or raise the limit",
 			"budget", publicCount(limit), "open_files", files)
 	}
-	return changeLimitLocked(r, &r.budget.Limit, limit)
+	return r.changeLimitsLocked(assignment(&r.maxConns, limit))
 }
 
 // SetMaxConnsPerServer changes [Config.MaxConnsPerServer].
@@ -38,14 +44,22 @@ func (r *Registry) SetMaxWaiters(callers int) error {
 // returns it to [Config.MaxConnsPerServer]. The server need not be in use yet.
 //
 // The name is a host list such as "db.example:3306", a socket path, or an
-// [Options.Server]. Ports may be left out where that leaves only one server to mean.
+// [Options.Server]. Ports may be left out where that leaves only one server to mean. A name with
+// commas means the server of that name, as a MongoDB replica set is, and also each of its
+// hosts, as in a list of MySQL hosts. Each gets the whole number.
 func (r *Registry) SetServerLimit(name string, sockets int) error {
 	var v validator
 	limit := v.count("the server's limit", sockets, 0)
 	if v.err != nil {
 		return v.err
 	}
-	return r.changeServer(name, func(s *server) error { return changeLimitLocked(r, &s.ownLimit, limit) })
+	return r.changeServers(name, func(servers []*server) error {
+		var changes []swap
+		for _, s := range servers {
+			changes = append(changes, assignment(&s.ownLimit, limit))
+		}
+		return r.changeLimitsLocked(changes...)
+	})
 }
 
 func (r *Registry) setCount(setting *int, name string, n, byDefault int) error {
@@ -55,23 +69,38 @@ func (r *Registry) setCount(setting *int, name string, n, byDefault int) error {
 	}
 	r.lock()
 	defer r.unlock()
-	return changeLimitLocked(r, setting, n)
+	return r.changeLimitsLocked(assignment(setting, n))
 }
 
-// changeLimitLocked changes a setting, unless the classes' reserves would no longer fit.
-func changeLimitLocked[T int | []namedClass](r *Registry, setting *T, to T) error {
-	fitted, before := r.checkReservesLocked() == nil, *setting
-	reserved := r.reservedLocked()
-	*setting = to
+// swap makes a change at its first call, and undoes it at its second.
+type swap func()
+
+func assignment[T any](setting *T, value T) swap {
+	return func() { *setting, value = value, *setting }
+}
+
+// changeLimitsLocked changes settings, unless the classes' reserves would no longer fit.
+func (r *Registry) changeLimitsLocked(changes ...swap) error {
+	swapAll := func() {
+		for _, change := range changes {
+			change()
+		}
+	}
+	fitted, reserved := r.checkReservesLocked() == nil, r.reservedLocked()
+	swapAll()
 	// A server whose driver has a small default may have come since. That must not
 	// stand in the way of other changes.
 	if err := r.checkReservesLocked(); err != nil && (fitted || r.reservedLocked() > reserved) {
-		*setting = before
+		swapAll()
 		return err
 	}
+	config := sched.Config{MaxConns: r.maxConns, MaxDials: r.maxDials, MaxWaiters: r.maxWaiters, Headroom: r.headroom}
+	for _, c := range r.classes {
+		config.Classes = append(config.Classes, sched.Class{Max: min(cmp.Or(c.Max, noLimit), noLimit), Reserved: c.Reserved, Priority: c.Priority})
+	}
+	r.sched.Configure(config)
 	for _, s := range r.servers {
-		s.updateLimitLocked()
-		s.waitersChangedLocked()
+		s.updateLocked()
 	}
 	return nil
 }

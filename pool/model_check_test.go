@@ -95,7 +95,12 @@ func (m *model) checkNobodySleeps() {
 		})) {
 			continue
 		}
-		if _, idle := m.sum(func(s *socket) bool { return s.key == k && s.idle() }); idle > 0 && !c.disturbed() {
+		// An idle connection is no free room while it is owed to a dial, or to a heavier waiter.
+		_, idle := m.sum(func(s *socket) bool { return s.key == k && s.idle() })
+		isOwed := slices.ContainsFunc(m.waiting, func(other *caller) bool {
+			return other.key != k && (other.key.weight > 1 || len(m.gates) > 0)
+		})
+		if idle > 0 && !c.disturbed() && !isOwed {
 			m.problem("a caller of %s waits beside an idle connection", k.name)
 		}
 		switch k.excess(func(s *socket) bool { return !s.idle() }, k.weight, 1) {

@@ -3,8 +3,6 @@ package pool
 import (
 	"context"
 	"fmt"
-
-	"github.com/pconn/pconn/pool/internal/health"
 )
 
 // Pause closes a server's connections as they come back, and makes its callers wait, within
@@ -16,25 +14,31 @@ import (
 // It returns nil once the last socket is closed, which is the time for a restart. If ctx
 // ends first, the error wraps the context's, and the server stays paused.
 func (r *Registry) Pause(ctx context.Context, name string) error {
-	var s *server
-	err := r.changeServer(name, func(found *server) error {
-		s = found
-		s.paused = true
-		s.updateLimitLocked()
+	var paused []*server
+	err := r.changeServers(name, func(servers []*server) error {
+		paused, name = servers, servers[0].name
+		for _, s := range servers {
+			s.paused = true
+			s.updateLocked()
+		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
 	var open int
+	var resumed bool
 	r.await(ctx, func() bool {
-		name, open = s.name, s.budget.Used
-		return open == 0 || !s.paused
+		open, resumed = 0, false
+		for _, s := range paused {
+			open, resumed = open+s.state.Budget().Open(), resumed || !s.paused
+		}
+		return open == 0 || resumed
 	})
 	switch {
 	case open == 0:
 		return nil
-	case ctx.Err() == nil:
+	case resumed:
 		return fmt.Errorf("pconn: %s was resumed before its last %d sockets were closed", name, open)
 	}
 	return fmt.Errorf("pconn: %s is paused, but %d sockets are still open; wait longer, or end their leases with Registry.Kill: %w", name, open, ctx.Err())
@@ -42,10 +46,12 @@ func (r *Registry) Pause(ctx context.Context, name string) error {
 
 // Resume ends a server's pause, and its back-off.
 func (r *Registry) Resume(name string) error {
-	return r.changeServer(name, func(s *server) error {
-		s.paused = false
-		s.health.Backoff = health.Backoff{}
-		s.updateLimitLocked()
+	return r.changeServers(name, func(servers []*server) error {
+		for _, s := range servers {
+			s.paused = false
+			s.state.EndBackoff()
+			s.updateLocked()
+		}
 		r.freedLocked()
 		return nil
 	})

@@ -42,8 +42,8 @@ func TestAFailedPingKeepsTheCallersSlotAndPlace(t *testing.T) {
 	eachBudget(t, 1, func(r *rig, a, b string) {
 		p := r.pool(a, new(fake), pool.Options{})
 		lease := r.acquire(p)
-		other := start(r.Context(), r.pool(b, new(fake), pool.Options{}))
-		first, second := start(r.Context(), p), start(r.Context(), p)
+		first := start(r.Context(), p)
+		other, second := start(r.Context(), r.pool(b, new(fake), pool.Options{})), start(r.Context(), p)
 		lease.Conn().dead.Store(true)
 		lease.Release()
 		equal(r, "served", [3]bool{first.served(), second.served(), other.served()}, [3]bool{true, false, false})
@@ -135,17 +135,19 @@ func TestASlowLoginBesideASilentPingCondemnsNoOther(t *testing.T) {
 
 func TestACallerWithALatePingTriesNoOtherOldConnection(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		p := r.pool("a", new(fake), pool.Options{MaxOpen: 2})
+		f := new(fake)
+		p := r.pool("a", f, pool.Options{})
 		leases := r.hold(p, 2)
+		f.onDial = func(ctx context.Context) error { return sleep(ctx, 200*ms) }
 		for _, lease := range leases {
 			lease.Conn().silent.Store(true)
 		}
 		leases[0].Release()
 		c := start(r.within(800*ms), p)
-		start(r.within(ms), r.pool("b", loginsTake(time.Second), pool.Options{})) // While that dial runs, the ping is not given up.
 		pass(450 * ms)
 		equal(r, "waiting", c.waiting(), true)
 		leases[1].Release()
+		pass(150 * ms)
 		equal(r, "served by a new one", c.served() && c.lease.Conn().id == 3, true)
 	})
 }

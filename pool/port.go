@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
@@ -13,14 +12,7 @@ import (
 type port[C any] struct{ *Pool[C] }
 
 func (p port[C]) Acquire(ctx context.Context, call driverapi.Call) (Lease[C], error) {
-	if call.UnlessPaused && p.Access() == driverapi.Paused {
-		return Lease[C]{}, driverapi.ErrPaused
-	}
-	lease, err := p.acquire(ctx, &call)
-	if atMaxOpen, ok := errors.AsType[*maxOpenError](err); ok && call.HandleLimit != nil {
-		err = atMaxOpen.withHandleLimit(call.HandleLimit())
-	}
-	return lease, err
+	return p.acquire(ctx, &call)
 }
 
 func (p port[C]) Join(lease Lease[C]) error { return p.join(lease.conn) }
@@ -41,7 +33,7 @@ func (p port[C]) Access() driverapi.Access {
 
 func (p port[C]) ReportFailure(ctx context.Context, took time.Duration, err error) {
 	p.countFailure(err)
-	e := newEvent(&p.key, p.server, cmp.Or(classOf(ctx), p.class))
+	e := p.source.event(p.tenant, cmp.Or(classOf(ctx), p.source.settings.class))
 	e.Err, e.Waited, e.Took = err, true, took
 	p.reg.emitCheckout(ctx, e)
 }

@@ -2,87 +2,33 @@ package pool
 
 import (
 	"cmp"
-	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/pconn/pconn/internal/hostlist"
-	"github.com/pconn/pconn/pool/internal/health"
-	"github.com/pconn/pconn/pool/internal/intrusive"
-	"github.com/pconn/pconn/pool/internal/queue"
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
-// server is what the pools of one server have in common.
+// server is a server's entry in the registry.
 type server struct {
 	reg      *Registry
 	name     string
-	counters *counters      // set by the first pool
-	pools    map[string]int // how many go by each name
+	state    *sched.Server
+	counters *counters // set by the first pool
 
-	budget      room // its limit is the least of configuredLocked, the share and the ceiling
-	ownLimit    int  // from SetServerLimit, or 0
+	pools    int
+	alike    map[string]int // how many of them go by each name
+	families common[familyID, sched.Family]
+	logins   common[keyhash.Digest, sched.Login]
+
+	ownLimit    int // from SetServerLimit, or 0
 	driverLimit int
 	share       *Share // or nil
 	paused      bool
-	accepts     int // the server's own limit, or 0
-	warnedSize  bool
+	onlyInList  bool // an operator has named it, but only among other hosts
 
-	queue      queue.Queue[lane]
-	waiting    intrusive.List[keyPool] // those that have waiters
-	besideIdle intrusive.List[lane]    // those that wait although their pool has an idle connection
-	offered    *lane                   // to the registry, or nil
-	place      intrusive.Entry[server] // in Registry.ready
-
-	families  map[familyKey]*family
-	retiredAt int64 // the last Reset of any of its keys
-	hint      moveHint
-
-	health      health.Server
-	alarm       alarm
-	changedLink intrusive.Link[server]
-
-	peakDemand int
-	heaviest   int
-}
-
-// connectionString matches a scheme, credentials, a network or a database.
-var connectionString = regexp.MustCompile(`://|^[^/]+@|^\w+\(|^[^/]*:\d+/`)
-
-// serverName returns the canonical form of a name that a user gave.
-func (v *validator) serverName(name string) string {
-	if len(name) > 64<<10 {
-		v.fail("the server's name is longer than 64 KiB")
-		return ""
-	}
-	addresses := hostlist.Canonical(strings.Split(name, ","))
-	switch {
-	case addresses[0] == "":
-		v.fail("the server's name is empty or lists an empty host")
-	case slices.ContainsFunc(addresses, connectionString.MatchString):
-		v.fail(`the server's name looks like a connection string; give only its address, such as "db.example:3306"`)
-	}
-	return strings.Join(addresses, ",")
-}
-
-// serverMeantLocked returns the server that a user means by name, which may lack ports.
-func (r *Registry) serverMeantLocked(name string) (*server, error) {
-	var matches []string
-	if r.servers[name] == nil && hostlist.WithoutPorts(name) == name {
-		for other := range r.servers {
-			if hostlist.WithoutPorts(other) == name {
-				matches = append(matches, other)
-			}
-		}
-	}
-	switch len(matches) {
-	case 0:
-		return r.serverLocked(name), nil
-	case 1:
-		return r.servers[matches[0]], nil
-	}
-	slices.Sort(matches)
-	return nil, fmt.Errorf("pconn: %q could be any of the servers %q; add the port", name, matches)
+	accepts       int // the server's own limit, or 0
+	lastMoveError string
+	hints         hints
 }
 
 // serverLocked returns the server of that name, adding it if need be.
@@ -95,40 +41,62 @@ func (r *Registry) serverLocked(name string) *server {
 	if s != nil && s.counters == nil {
 		delete(r.servers, s.name)
 	} else {
-		s = &server{reg: r, driverLimit: defaultServerLimit, pools: map[string]int{}, families: map[familyKey]*family{}}
-		s.place.Item, s.changedLink.Item = s, s
-		s.budget.init(r)
-		s.alarm.init(s.upkeep)
+		s = &server{
+			reg: r, state: r.sched.AddServer(), driverLimit: defaultServerLimit, alike: map[string]int{},
+			families: common[familyID, sched.Family]{}, logins: common[keyhash.Digest, sched.Login]{},
+		}
 	}
 	s.name, r.servers[name] = name, s
 	return s
 }
 
-// manyAlike pools of one name suggest that each request makes its own.
-const manyAlike = 25
-
-// addPoolLocked counts a pool in. The first one sets the default budget.
-func (s *server) addPoolLocked(p *keyPool) {
-	if len(s.pools) == 0 {
-		s.counters, s.driverLimit = s.reg.countersLocked(s.name), p.driverLimit
-		s.updateLimitLocked()
+// addPoolLocked counts a pool in, and returns what it has in common with the others. The first
+// one sets the default budget.
+func (s *server) addPoolLocked(p *keyPool) sched.Place {
+	if s.pools++; s.pools == 1 {
+		s.counters, s.driverLimit = s.reg.countersLocked(s.name), p.defaultServerLimit
+		s.updateLocked()
 	}
-	if s.pools[p.name]++; s.pools[p.name] == manyAlike && !p.comparable {
-		s.reg.log.Warn("pconn: many pools differ only in a password, option or setting; a Source with Credentials, TLS, Dial or Driver must be made once and kept",
-			"pool", p.name, "pools", manyAlike)
+	s.countAlikeLocked(p, +1)
+	place := sched.Place{Server: s.state}
+	if p.routing == routed {
+		family := s.families.join(p.tenantsFamily(), func() *sched.Family { return sched.NewFamily(sched.MoveFree, "") })
+		place.Families = append(place.Families, family)
 	}
+	if m := p.moves; m != nil {
+		family := s.families.join(m.family, func() *sched.Family { return sched.NewFamily(m.family.cost, m.setting) })
+		place.Families = append(place.Families, family)
+	}
+	if p.hasLogin {
+		place.Login = s.logins.join(p.login, func() *sched.Login { return new(sched.Login) })
+	}
+	return place
 }
 
 func (s *server) removePoolLocked(p *keyPool) {
-	if s.pools[p.name]--; s.pools[p.name] == 0 {
-		delete(s.pools, p.name)
+	s.pools--
+	s.countAlikeLocked(p, -1)
+	if p.routing == routed {
+		s.families.leave(p.tenantsFamily())
+	}
+	if p.moves != nil {
+		s.families.leave(p.moves.family)
+	}
+	if p.hasLogin {
+		s.logins.leave(p.login)
 	}
 	s.forgetIfUnusedLocked()
 }
 
+func (s *server) isUnusedLocked() bool {
+	hasSettings := s.ownLimit != 0 || s.share != nil || s.paused
+	return s.pools == 0 && !hasSettings
+}
+
 func (s *server) forgetIfUnusedLocked() {
-	if len(s.pools) == 0 && s.ownLimit == 0 && s.share == nil && !s.paused && s.reg.servers[s.name] == s {
+	if s.isUnusedLocked() && s.reg.servers[s.name] == s {
 		delete(s.reg.servers, s.name)
+		s.state.Remove()
 	}
 }
 
@@ -137,43 +105,18 @@ func (s *server) configuredLocked() int {
 	return cmp.Or(s.ownLimit, s.reg.serverLimit, s.driverLimit)
 }
 
-func (s *server) updateLimitLocked() {
-	limit := s.configuredLocked()
+func (s *server) settingsLocked() sched.ServerSettings {
+	settings := sched.ServerSettings{Budget: s.configuredLocked(), Share: noLimit, Paused: s.paused}
 	if s.share != nil {
-		limit = min(limit, s.share.sockets)
+		settings.Share, settings.InFleet = s.share.sockets, true
 	}
-	if s.accepts > 0 && limit > s.accepts && !s.warnedSize {
-		s.warnedSize = true
-		s.reg.log.Warn("pconn: the server's budget exceeds what the server accepts; lower MaxConnsPerServer",
-			"server", s.name, "budget", publicCount(limit), "server_limit", s.accepts)
-	}
-	if ceiling, until := s.health.Ceiling(s.reg.clock); ceiling > 0 {
-		limit = min(limit, ceiling)
-		s.alarm.setBy(until, s.reg.clock)
-	}
-	if s.paused {
-		limit = 0
-	}
-	if limit != s.budget.Limit {
-		s.waitersChangedLocked() // Those that are too heavy for the limit stand aside.
-	}
-	s.budget.Limit = limit
-	s.updateClassesLocked()
-	s.changedLocked()
+	return settings
 }
 
-// waitersChangedLocked has all pools with waiters reviewed, so it is for rare changes only.
-func (s *server) waitersChangedLocked() {
-	for p := range s.waiting.All {
-		p.changedLocked()
-	}
-}
-
-// noteDemandLocked keeps the peak for a share's manager, who only samples.
-func (s *server) noteDemandLocked() {
-	if s.share != nil {
-		s.peakDemand = max(s.peakDemand, s.queue.Demand())
-	}
+// updateLocked tells the scheduler of a change to the server's settings.
+func (s *server) updateLocked() {
+	s.state.Set(s.settingsLocked())
+	s.warnIfTooLargeLocked()
 }
 
 // change takes the lock, makes a change to the server, and acts on it.
@@ -181,21 +124,5 @@ func (s *server) change(changeLocked func()) {
 	s.reg.lock()
 	defer s.reg.unlock()
 	changeLocked()
-	s.updateLimitLocked()
-}
-
-// changeServer does the same for the server that a user means by name.
-func (r *Registry) changeServer(name string, changeLocked func(*server) error) error {
-	var v validator
-	if name = v.serverName(name); v.err != nil {
-		return v.err
-	}
-	r.lock()
-	defer r.unlock()
-	s, err := r.serverMeantLocked(name)
-	if err != nil {
-		return err
-	}
-	defer s.forgetIfUnusedLocked()
-	return changeLocked(s)
+	s.updateLocked()
 }

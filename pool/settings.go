@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"time"
+
+	"github.com/pconn/pconn/internal/defaults"
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 const (
@@ -25,8 +27,8 @@ const (
 
 	// Inside the package, Unlimited and Never are large values that need no special
 	// case and can still be added to.
-	noLimit               = math.MaxInt / 4
-	forever time.Duration = math.MaxInt64 / 4
+	noLimit = sched.Unlimited
+	forever = defaults.Forever
 )
 
 // Config holds the settings of a [Registry]. A zero field means its default.
@@ -113,11 +115,11 @@ func (o Options) resolve(hosts string) (settings, error) {
 		maxOpen:            v.count("MaxOpen", o.MaxOpen, DefaultMaxOpen),
 		minIdle:            o.MinIdle,
 		pingAfter:          v.duration("PingAfter", o.PingAfter, 0),
-		pingTimeout:        v.duration("PingTimeout", o.PingTimeout, time.Second),
-		waitTimeout:        v.duration("WaitTimeout", o.WaitTimeout, 30*time.Second),
-		dialTimeout:        v.duration("DialTimeout", o.DialTimeout, 10*time.Second),
-		idleTimeout:        v.duration("IdleTimeout", o.IdleTimeout, 10*time.Minute),
-		maxLifetime:        v.duration("MaxLifetime", o.MaxLifetime, 30*time.Minute),
+		pingTimeout:        v.duration("PingTimeout", o.PingTimeout, defaults.PingTimeout),
+		waitTimeout:        v.duration("WaitTimeout", o.WaitTimeout, defaults.WaitTimeout),
+		dialTimeout:        v.duration("DialTimeout", o.DialTimeout, defaults.DialTimeout),
+		idleTimeout:        v.duration("IdleTimeout", o.IdleTimeout, defaults.IdleTimeout),
+		maxLifetime:        v.duration("MaxLifetime", o.MaxLifetime, defaults.MaxLifetime),
 		leakAfter:          v.duration("LeakAfter", o.LeakAfter, forever),
 		waitThroughBackoff: o.WaitThroughBackoff,
 	}
@@ -149,13 +151,10 @@ func (v *validator) count(name string, n, byDefault int) int {
 }
 
 func (v *validator) duration(name string, d, byDefault time.Duration) time.Duration {
-	if d == Never {
-		return forever
-	}
-	if d < 0 {
+	if d < 0 && d != Never {
 		v.fail("%s is %v; use a positive duration, 0 for the default, or pool.Never", name, d)
 	}
-	return min(cmp.Or(d, byDefault), forever)
+	return defaults.Duration(d, byDefault)
 }
 
 // publicCount undoes validator.count.

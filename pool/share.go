@@ -24,6 +24,9 @@ type Usage struct {
 	Weight int
 	// Limit is the lower of the server's budget and the process's, or Unlimited.
 	Limit int
+	// HostList tells that the server's name has turned out to be that of a list of MySQL hosts.
+	// Each has a budget of its own, so the share limits none of them.
+	HostList bool
 }
 
 // NewShare puts a server, spelled as for [Registry.SetServerLimit], under a share. It
@@ -39,6 +42,9 @@ func (r *Registry) NewShare(server string) (*Share, error) {
 	if r.closed {
 		return nil, ErrShutdown
 	}
+	if r.isHostListLocked(name) {
+		return nil, fmt.Errorf("pconn: %q is a list of MySQL hosts, which each have a budget of their own; join a fleet for each host", name)
+	}
 	s, err := r.serverMeantLocked(name)
 	if err != nil {
 		return nil, err
@@ -49,8 +55,9 @@ func (r *Registry) NewShare(server string) (*Share, error) {
 	} else if s.share != nil {
 		return nil, fmt.Errorf("pconn: server %q already has a fleet share in this registry", s.name)
 	}
-	s.share, s.peakDemand = sh, 0
-	s.updateLimitLocked()
+	s.share = sh
+	s.state.TakeDemand() // The share's first period begins.
+	s.updateLocked()
 	return s.share, nil
 }
 
@@ -96,8 +103,11 @@ func (sh *Share) Usage() Usage {
 	s := sh.server
 	s.reg.mu.Lock()
 	defer s.reg.unlock()
-	limit := min(s.configuredLocked(), s.reg.budget.Limit)
-	sh.demand = min(max(s.peakDemand, s.queue.Demand()), limit)
-	s.peakDemand = s.queue.Demand()
-	return Usage{Sockets: s.budget.Used, Demand: sh.demand, Weight: max(s.heaviest, 1), Limit: publicCount(limit)}
+	limit := min(s.configuredLocked(), s.reg.maxConns)
+	demand, weight := s.state.TakeDemand()
+	sh.demand = min(demand, limit)
+	return Usage{
+		Sockets: s.state.Budget().Open(), Demand: sh.demand, Weight: weight, Limit: publicCount(limit),
+		HostList: s.reg.isHostListLocked(s.name),
+	}
 }

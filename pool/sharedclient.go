@@ -32,52 +32,22 @@ type sharedConn struct {
 	spareLimit Limit // the limit that would refuse it a spare socket
 }
 
-// sharedUse returns nil unless the connector is a driverapi.SharedReporter.
+// sharedUse is for a connector that is a driverapi.SharedReporter.
 func (a *adapter[C]) sharedUse(r resource) func() driverapi.SharedUse {
-	reporter, ok := a.connector.(driverapi.SharedReporter[C])
-	if !ok {
-		return nil
-	}
+	reporter, _ := a.connector.(driverapi.SharedReporter[C])
 	t, _ := r.(*typed[C]) // A pool has one type.
 	return func() driverapi.SharedUse { return reporter.SharedUse(t.value) }
 }
 
-func (p *keyPool) sharedConnsLocked(index int, now instant) (shared []sharedConn) {
-	for c := range p.conns.All {
-		if c.state != inUse {
-			continue
-		}
-		use := p.dialer.sharedUse(c.resource)
-		if use == nil {
-			return nil
-		}
-		shared = append(shared, sharedConn{use, index, c.lane.className, c.lane.spareLimitLocked(now)})
+func (p *keyPool) sharedConnsLocked(index int) (shared []sharedConn) {
+	if !p.reportsSharedUse {
+		return nil
+	}
+	for _, slot := range p.state.Leases() {
+		c := p.reg.conns.at(slot.ID())
+		shared = append(shared, sharedConn{p.dialer.sharedUse(c.resource), index, c.borrower.class, publicLimit(slot.SpareObstacle())})
 	}
 	return shared
-}
-
-// spareLimitLocked returns the limit that keeps the lane's connections from growing.
-func (l *lane) spareLimitLocked(now instant) Limit {
-	p, s := l.pool, l.pool.server
-	ceiling, _ := s.health.Ceiling(now)
-	serverFull := s.budget.fullFor(p, now)
-	switch {
-	case s.paused:
-		return LimitPause
-	case p.fullCapLocked(now) != nil:
-		return LimitCap
-	case l.classRoomLocked() < 1:
-		return LimitClass
-	case serverFull && s.budget.Limit == s.configuredLocked():
-		return LimitServerBudget
-	case serverFull && s.budget.Limit == ceiling:
-		return LimitServer
-	case serverFull:
-		return LimitShare
-	case p.reg.budget.fullFor(p, now):
-		return LimitProcessBudget
-	}
-	return LimitNone
 }
 
 // addSharedUse counts the operations that wait inside shared connections as callers who wait.

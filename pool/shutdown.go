@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // Shutdown ends the registry for good. Waiting and later callers get ErrShutdown, idle
@@ -16,7 +18,7 @@ import (
 func (r *Registry) Shutdown(ctx context.Context) error {
 	r.beginShutdown()
 	var err error
-	r.await(ctx, func() bool { return r.budget.Used+r.extra == 0 })
+	r.await(ctx, func() bool { return r.sched.Budget().Open()+r.extra == 0 })
 	unreturned := r.closeLeases()
 
 	// The closes and the last log lines get a moment, even past the deadline.
@@ -27,7 +29,7 @@ func (r *Registry) Shutdown(ctx context.Context) error {
 		r.log.Warn("pconn: shutdown closed connections that were still in use", "pools", unreturned)
 	}
 	var left int
-	r.await(moment, func() bool { left = r.budget.Used + r.extra; return left == 0 })
+	r.await(moment, func() bool { left = r.sched.Budget().Open() + r.extra; return left == 0 })
 	if left > 0 && err == nil {
 		err = fmt.Errorf("pconn: shutdown left %d sockets to a connector that has not returned: %w", left, ctx.Err())
 	}
@@ -46,14 +48,10 @@ func (r *Registry) beginShutdown() {
 		return
 	}
 	r.closed = true
-	for p := range r.allPools {
-		p.alarm.stop()
-		for c := range p.idle.All {
-			c.closeLocked(closedByShutdown)
-		}
-		p.changedLocked()
+	if r.timer != nil {
+		r.timer.Stop()
 	}
-	r.nestedAlarm.stop()
+	r.sched.Close()
 }
 
 // closeLeases closes the connections in use, and describes the first few of their pools.
@@ -61,13 +59,12 @@ func (r *Registry) closeLeases() (pools []string) {
 	r.lock()
 	defer r.unlock()
 	for p := range r.allPools {
-		if n := p.count[inUse]; n > 0 {
-			pools = append(pools, fmt.Sprintf("%d of %s", n, p.name))
+		leases := p.state.Leases()
+		if len(leases) > 0 {
+			pools = append(pools, fmt.Sprintf("%d of %s", len(leases), p.name))
 		}
-		for c := range p.conns.All {
-			if c.state == inUse {
-				c.closeLocked(closedByShutdown)
-			}
+		for _, c := range leases {
+			c.Close(sched.ClosedByShutdown)
 		}
 	}
 	slices.Sort(pools)

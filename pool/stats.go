@@ -3,7 +3,8 @@ package pool
 import (
 	"context"
 	"errors"
-	"time"
+
+	"github.com/pconn/pconn/pool/internal/sched"
 )
 
 // Stats counts what has happened on a server. No figure ever goes down.
@@ -57,55 +58,20 @@ type Stats struct {
 	Wait, Hold, Dial Histogram
 }
 
-// Histogram is a distribution of durations.
-type Histogram struct {
-	// Count is the number of durations.
-	Count uint64
-	// Seconds is their sum.
-	Seconds float64
-	// Buckets are in rising order.
-	Buckets []Bucket
-}
-
-// Bucket counts the durations that were at most UpTo.
-type Bucket struct {
-	UpTo  time.Duration
-	Count uint64
-}
-
-type closeReason uint8
-
-const (
-	stillGood closeReason = iota
-	closedDiscarded
-	closedDirty
-	closedIdle
-	closedLifetime
-	closedReclaimed
-	closedOverLimit
-	closedByReset
-	closedPingFailed
-	closedPingAbandoned
-	closedSuspect
-	closedMoveFailed
-	closedByKill
-	closedByShutdown
-)
-
 var closeReasonNames = [...]string{
-	closedDiscarded:     "discarded",
-	closedDirty:         "dirty",
-	closedIdle:          "idle",
-	closedLifetime:      "lifetime",
-	closedReclaimed:     "reclaimed",
-	closedOverLimit:     "over_limit",
-	closedByReset:       "reset",
-	closedPingFailed:    "ping_failed",
-	closedPingAbandoned: "ping_abandoned",
-	closedSuspect:       "suspect",
-	closedMoveFailed:    "move_failed",
-	closedByKill:        "killed",
-	closedByShutdown:    "shutdown",
+	sched.ClosedDiscarded:     "discarded",
+	sched.ClosedDirty:         "dirty",
+	sched.ClosedIdle:          "idle",
+	sched.ClosedLifetime:      "lifetime",
+	sched.ClosedReclaimed:     "reclaimed",
+	sched.ClosedOverLimit:     "over_limit",
+	sched.ClosedByReset:       "reset",
+	sched.ClosedPingFailed:    "ping_failed",
+	sched.ClosedPingAbandoned: "ping_abandoned",
+	sched.ClosedSuspect:       "suspect",
+	sched.ClosedMoveFailed:    "move_failed",
+	sched.ClosedByKill:        "killed",
+	sched.ClosedByShutdown:    "shutdown",
 }
 
 // failureReasons are tried in order, since a timeout also wraps the last dial's error, and
@@ -135,7 +101,7 @@ func (h *handle) countFailure(err error) {
 	}
 	h.reg.mu.Lock()
 	defer h.reg.mu.Unlock()
-	h.reg.countersLocked(h.server).failures[reason]++
+	h.reg.countersLocked(h.source.settings.server).failures[reason]++
 }
 
 // maxCounted bounds the servers with counters of their own, which are kept for good.
@@ -169,44 +135,11 @@ func (c *counters) public() Stats {
 		Failures: map[string]uint64{}, Closes: map[string]uint64{}, Wait: c.wait.public(), Hold: c.hold.public(), Dial: c.dial.public(),
 	}
 	s.Checkouts = s.Wait.Count
-	for why := stillGood + 1; int(why) < len(c.closes); why++ {
+	for why := sched.StillGood + 1; int(why) < len(c.closes); why++ {
 		s.Closes[closeReasonNames[why]] = c.closes[why]
 	}
 	for i, reason := range failureReasons {
 		s.Failures[reason.name] = c.failures[i]
 	}
 	return s
-}
-
-var bucketBounds = [...]time.Duration{
-	100 * time.Microsecond, time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond,
-	100 * time.Millisecond, 500 * time.Millisecond, time.Second, 5 * time.Second, 30 * time.Second,
-}
-
-type histogram struct {
-	sum     time.Duration
-	carried float64 // in seconds; sum alone would overflow within months of a busy pool's holds
-	counts  [len(bucketBounds) + 1]uint64
-}
-
-func (h *histogram) observe(d time.Duration) {
-	i := 0
-	for i < len(bucketBounds) && d > bucketBounds[i] {
-		i++
-	}
-	h.counts[i]++
-	if h.sum += d; h.sum > forever {
-		h.carried += h.sum.Seconds()
-		h.sum = 0
-	}
-}
-
-func (h *histogram) public() Histogram {
-	out := Histogram{Seconds: h.carried + h.sum.Seconds(), Buckets: make([]Bucket, len(bucketBounds))}
-	for i, bound := range bucketBounds {
-		out.Count += h.counts[i]
-		out.Buckets[i] = Bucket{bound, out.Count}
-	}
-	out.Count += h.counts[len(bucketBounds)]
-	return out
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/pconn/pconn/keyhash"
 )
 
 // Trace is a set of hooks for tracing and metrics. Each may be nil. They are called
@@ -15,7 +13,7 @@ import (
 type Trace struct {
 	// Checkout is called as Acquire returns, with its context.
 	Checkout func(ctx context.Context, e Event)
-	// Return is called when a lease has been released or discarded.
+	// Return is called when a lease has been released, discarded or killed.
 	Return func(e Event)
 	// DialStart returns the context for a dial, derived from dial. A dial serves whoever
 	// waits, so take only the trace from the context of the caller who caused it.
@@ -28,6 +26,8 @@ type Trace struct {
 type Event struct {
 	// These name the pool, as in [PoolInfo], and the class.
 	Driver, Server, User, Database, PersistID, Class string
+	// Tenant is the key's, or empty.
+	Tenant string
 	// Took is how long it lasted.
 	Took time.Duration
 	// Err is why a checkout or a dial failed.
@@ -78,23 +78,18 @@ func (r *Registry) eachTrace(call func(*Trace)) {
 }
 
 func (h *handle) traceCheckout(q *request, c *conn, err error) {
-	if h.reg.traces.Load() != nil {
-		h.reportCheckout(q, c, err)
+	e := h.source.event(h.tenant, q.class)
+	e.Err, e.Waited = err, q.waited || q.waitedBefore > 0
+	if c != nil {
+		e.Moved, e.Dialed = c.hasMoved, c.isNew
 	}
-}
-
-func (h *handle) reportCheckout(q *request, c *conn, err error) {
-	e := newEvent(&h.key, h.server, h.class)
-	e.Err, e.Waited, e.Moved, e.Dialed = err, q.waited, q.moved, c != nil && c.isNew
-	if q.lane != nil {
-		e.Class, e.Took = q.lane.className, h.reg.now()-q.Arrived
-	}
-	if q.waitedBefore > 0 {
-		e.Waited = true
-		e.Took += q.waitedBefore
+	if e.Took = q.waitedBefore; q.pool != nil {
+		e.Took += h.reg.readClock() - q.Arrived
 	}
 	h.reg.emitCheckout(q.ctx, e)
 }
+
+func (r *Registry) isTraced() bool { return r.traces.Load() != nil }
 
 func (r *Registry) emitCheckout(ctx context.Context, e Event) {
 	r.eachTrace(func(t *Trace) {
@@ -104,9 +99,10 @@ func (r *Registry) emitCheckout(ctx context.Context, e Event) {
 	})
 }
 
-func (r *Registry) traceReturn(l *lane, held time.Duration) {
-	e := l.event(held, nil)
-	r.eachTrace(func(t *Trace) {
+func (p *keyPool) traceReturn(class string, held time.Duration) {
+	e := p.event(p.tenant, class)
+	e.Took = held
+	p.reg.eachTrace(func(t *Trace) {
 		if t.Return != nil {
 			t.Return(e)
 		}
@@ -125,20 +121,19 @@ func (r *Registry) traceDialStart(dial, caller context.Context) context.Context 
 	return dial
 }
 
-func (r *Registry) traceDial(l *lane, start instant, err error) {
-	r.eachTrace(func(t *Trace) {
+func (p *keyPool) traceDial(class string, began instant, err error) {
+	p.reg.eachTrace(func(t *Trace) {
 		if t.DialDone != nil {
-			t.DialDone(l.event(r.now()-start, err))
+			e := p.event(p.tenant, class)
+			e.Took, e.Err = p.reg.readClock()-began, err
+			t.DialDone(e)
 		}
 	})
 }
 
-func (l *lane) event(took time.Duration, err error) Event {
-	e := newEvent(&l.pool.key, l.pool.settings.server, l.className)
-	e.Took, e.Err = took, err
-	return e
-}
-
-func newEvent(key *keyhash.Key, server, class string) Event {
-	return Event{Driver: key.Driver, Server: server, User: key.User, Database: key.Database, PersistID: key.PersistID, Class: class}
+func (s *source) event(tenant, class string) Event {
+	return Event{
+		Driver: s.key.Driver, Server: s.settings.server, User: s.key.User, Database: s.key.Database, PersistID: s.key.PersistID,
+		Class: class, Tenant: tenant,
+	}
 }

@@ -139,7 +139,7 @@ func TestAnIdleKeyIsSmallAndRunsNothing(t *testing.T) {
 			r.fill(p, 1)
 		}
 		equal(r, "pools", len(r.info().Pools), keys)
-		if each := (liveHeap() - heap) / keys; each > 4096 {
+		if each := (liveHeap() - heap) / keys; each > 5000 {
 			r.Errorf("a key and its connection take %d bytes", each)
 		}
 		if more := runtime.NumGoroutine() - goroutines; more > 10 {

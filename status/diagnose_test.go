@@ -233,6 +233,7 @@ func TestPageNamesTheCauseBehindAFullLimit(t *testing.T) {
 	for want, change := range map[string]func(*pool.ServerInfo, *pool.PoolInfo){
 		"wait for logins, which take about 40ms each": func(s *pool.ServerInfo, _ *pool.PoolInfo) { s.LoginTime = 40 * time.Millisecond },
 		"Set reuse=databases":                         func(s *pool.ServerInfo, _ *pool.PoolInfo) { s.LoginTime, s.MoveHint = time.Second, "reuse=databases" },
+		"changed sessions: set it in the DSN":         func(s *pool.ServerInfo, _ *pool.PoolInfo) { s.SessionHint = "set it in the DSN" },
 		"<b>reuse=accounts</b> would save most dials": func(s *pool.ServerInfo, _ *pool.PoolInfo) { s.MoveHint = "reuse=accounts" },
 		"took 1.2s to answer a ping":                  func(s *pool.ServerInfo, _ *pool.PoolInfo) { s.Slow = 1200 * time.Millisecond },
 		"wait for a second one":                       func(_ *pool.ServerInfo, p *pool.PoolInfo) { p.Nested = true },

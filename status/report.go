@@ -29,17 +29,18 @@ type budget struct {
 type serverRow struct {
 	Server string `json:"server"`
 	budget
-	Backoff    float64           `json:"backoff_seconds"`
-	LastError  string            `json:"last_error"`
-	Fleet      *fleet            `json:"fleet"`
-	Paused     bool              `json:"paused"`
-	Overloaded bool              `json:"overloaded"`
-	Extra      int               `json:"extra_sockets"`
-	Moves      uint64            `json:"moves"`
-	MoveHint   string            `json:"move_hint"`
-	LoginTime  float64           `json:"login_seconds"`
-	Slow       float64           `json:"slow_ping_seconds"`
-	Failures   map[string]uint64 `json:"failures"` // without the reasons that never occurred
+	Backoff     float64           `json:"backoff_seconds"`
+	LastError   string            `json:"last_error"`
+	Fleet       *fleet            `json:"fleet"`
+	Paused      bool              `json:"paused"`
+	Overloaded  bool              `json:"overloaded"`
+	Extra       int               `json:"extra_sockets"`
+	Moves       uint64            `json:"moves"`
+	MoveHint    string            `json:"move_hint"`
+	SessionHint string            `json:"session_hint,omitempty"`
+	LoginTime   float64           `json:"login_seconds"`
+	Slow        float64           `json:"slow_ping_seconds"`
+	Failures    map[string]uint64 `json:"failures"` // without the reasons that never occurred
 
 	pools []poolRow
 }
@@ -81,6 +82,7 @@ type match struct {
 	User      string `json:"user,omitempty"`
 	Database  string `json:"database,omitempty"`
 	PersistID string `json:"persist_id,omitempty"`
+	Tenant    string `json:"tenant,omitempty"`
 }
 
 type capRow struct {
@@ -141,7 +143,7 @@ func newReport(info pool.Info) report {
 		row := serverRow{
 			Server: s.Server, budget: budget{s.Sockets, limit(s.Limit), s.Waiting},
 			Backoff: s.Backoff.Seconds(), LastError: s.LastError, pools: poolsOf[s.Server],
-			Paused: s.Paused, Overloaded: s.Overloaded, Extra: s.ExtraSockets, Moves: info.Stats[s.Server].Moves, MoveHint: s.MoveHint,
+			Paused: s.Paused, Overloaded: s.Overloaded, Extra: s.ExtraSockets, Moves: info.Stats[s.Server].Moves, MoveHint: s.MoveHint, SessionHint: s.SessionHint,
 			LoginTime: s.LoginTime.Seconds(), Slow: s.Slow.Seconds(), Failures: map[string]uint64{},
 		}
 		for reason, n := range info.Stats[s.Server].Failures {

@@ -6,13 +6,11 @@ import (
 	"container/list"
 	"context"
 	"sync"
-	"sync/atomic"
 )
 
 // Ledger lists what one task holds. The zero value is ready to use.
 type Ledger struct {
 	parent *Ledger
-	leases atomic.Int32 // recorded or not
 
 	mu      sync.Mutex
 	entries list.List // of *Entry
@@ -68,32 +66,8 @@ func Without(ctx context.Context) context.Context {
 	return ctx
 }
 
-// Within tells whether l is outer, or the ledger of a task that outer's task waits for.
-func (l *Ledger) Within(outer *Ledger) bool {
-	for ; l != nil; l = l.parent {
-		if l == outer {
-			return true
-		}
-	}
-	return false
-}
-
-// CountLeases notes that the task has taken or returned leases. The ledger may be nil.
-func (l *Ledger) CountLeases(n int32) {
-	if l != nil {
-		l.leases.Add(n)
-	}
-}
-
-// HoldsLeases tells whether the task, or one that waits for it, has a lease.
-func (l *Ledger) HoldsLeases() bool {
-	for ; l != nil; l = l.parent {
-		if l.leases.Load() > 0 {
-			return true
-		}
-	}
-	return false
-}
+// Parent returns the ledger of the task that waits for this one, or nil.
+func (l *Ledger) Parent() *Ledger { return l.parent }
 
 // Add records that Close must call giveBack. A nil or closed ledger records
 // nothing and returns nil.

@@ -101,3 +101,15 @@ const (
 	// closed to make room.
 	MoveLogin
 )
+
+// ListMember is a connector whose server is one of a list of hosts, each with a budget of its own.
+type ListMember interface {
+	// HostList is called once, by pool.For. It returns the list's name, as in Controls.SetHosts, or "".
+	HostList() string
+}
+
+// SessionAdviser is a connector that closes the sessions which their borrowers have changed.
+type SessionAdviser interface {
+	// SessionAdvice is called once, by pool.For. It says what would save those closes, or is "".
+	SessionAdvice() string
+}

@@ -25,8 +25,4 @@ type Slot interface {
 	// KillMissed counts a kill that may have left the connection's cancelled work running on
 	// the server. Call it before the connector's Close returns, or while an Overdraw is open.
 	KillMissed()
-	// WorthHolding tells a borrower who will soon need the connection again whether to hold
-	// on to it. That is so if a budget is nearly full, so that it might not get another, and
-	// all its limits are large enough not to miss one.
-	WorthHolding() bool
 }

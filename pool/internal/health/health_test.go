@@ -39,13 +39,10 @@ func TestPausesDoubleUpToASecond(t *testing.T) {
 func TestAKeysTurns(t *testing.T) {
 	var k Key
 	equal(t, "at first, and with 10 connections", [2]int{k.Turns(1, 0, start), k.Turns(1, 10, start)}, [2]int{3, 13})
-	k.MoveFailed()
-	equal(t, "after a failed move", k.Turns(0, 10, start), 1)
-	k = Key{}
 	k.Refuse(errDial, start)
 	equal(t, "in a pause, and after it", [2]int{k.Turns(0, 10, start), k.Turns(0, 10, k.Until)}, [2]int{0, 1})
 	for failures := 1; failures < 6; failures++ {
-		equal(t, "brief", k.Brief(), failures <= 3)
+		equal(t, "brief", k.IsWorthWaitingFor(time.Hour), failures <= 3)
 		k.Refuse(errDial, k.Until)
 	}
 }
@@ -145,5 +142,4 @@ func TestAQuickLoginTellsADeadSocketFromASlowServer(t *testing.T) {
 
 	s.AnsweredLate(time.Second, start)
 	equal(t, "slow", [2]time.Duration{s.Slow(start), s.Slow(start + 10*time.Second)}, [2]time.Duration{time.Second, 0})
-	equal(t, "probes", [3]bool{s.Probe(start), s.Probe(start + 99*ms), s.Probe(start + 100*ms)}, [3]bool{true, false, true})
 }

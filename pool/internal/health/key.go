@@ -9,13 +9,17 @@ const (
 	firstKeyTurns = 4
 	// briefFailures is how many failures in a row leave a pause of at most 40 ms.
 	briefFailures = 3
+	// missingPause is the longest pause of a key whose database is missing. Its callers wait it out.
+	missingPause = 250 * time.Millisecond
+	// slowFailure is how long a dial must take to fail, for its slot to be missed by others.
+	slowFailure = 250 * time.Millisecond
 )
 
-// Key is the health of one key's dials and moves. The zero value is well.
+// Key is the health of one key's dials. The zero value is well.
 type Key struct {
 	Backoff
-	moveFailed bool
-	tookPlace  bool // another key of its account has given up a connection for it
+	slowToFail, missing, wrongPassword bool // of the last failure
+	tookPlace                          bool // another key of its account has given up a connection for it
 }
 
 // Turns returns how many more dials may start, beside those that are running and the
@@ -32,14 +36,40 @@ func (k *Key) Turns(running, working int, now time.Duration) int {
 
 // Well tells whether nothing has failed since the last good dial. Only such a key may take
 // over the connections of others, since a move that is refused costs the connection.
-func (k *Key) Well() bool { return k.failures == 0 && !k.moveFailed }
+func (k *Key) Well() bool { return k.failures == 0 }
 
-// MoveFailed leaves it to a dial to find out what is wrong.
-func (k *Key) MoveFailed() { k.moveFailed = true }
+// Refused backs off a key whose dial, which began then, has failed by a fault of its own.
+func (k *Key) Refused(err error, began, now time.Duration) { k.refuseFor(maxPause, err, began, now) }
 
-// Brief tells whether the pause is so short that a new caller had better wait for a dial
-// of its own. Its program may just have mended the fault, say by creating the database.
-func (k *Key) Brief() bool { return k.failures <= briefFailures }
+// PasswordRefused is Refused for a wrong password.
+func (k *Key) PasswordRefused(err error, began, now time.Duration) {
+	k.Refused(err, began, now)
+	k.wrongPassword = true
+}
+
+// Missing is Refused for a database that a program may be about to create.
+func (k *Key) Missing(err error, began, now time.Duration) {
+	k.refuseFor(missingPause, err, began, now)
+	k.missing = true
+}
+
+func (k *Key) refuseFor(longest time.Duration, err error, began, now time.Duration) {
+	k.pause(err, longest, now)
+	k.refusing = true
+	k.slowToFail, k.missing, k.wrongPassword = now-began >= slowFailure, false, false
+}
+
+// SlowToFail tells whether the last dial held its slot for long, and in vain.
+func (k *Key) SlowToFail() bool { return k.slowToFail }
+
+// HasWrongPassword tells whether the last dial was refused for its password.
+func (k *Key) HasWrongPassword() bool { return k.wrongPassword }
+
+// IsWorthWaitingFor tells whether a new caller with that deadline had better wait for a dial of its
+// own than take the last one's error. Its program may just have mended the fault.
+func (k *Key) IsWorthWaitingFor(deadline time.Duration) bool {
+	return k.failures <= briefFailures || k.missing && k.Until < deadline
+}
 
 // AccountFull pauses a key whose account is at its limit. If no connection of the account
 // can be had from this process, waiting is of no use, and after a few tries callers are refused.

@@ -110,7 +110,7 @@ func (s *Server) Unreachable(key *Key, keys int, err error, started, now time.Du
 		}
 		s.failed = key
 	}
-	key.Refuse(err, now)
+	key.Refused(err, started, now)
 }
 
 // Full caps a server that refused a dial at the sockets that the process holds, so that

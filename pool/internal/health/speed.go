@@ -7,8 +7,6 @@ const (
 	slowFor = 10 * time.Second
 	// quickestFor is how long the quickest login is.
 	quickestFor = time.Second
-	// probeEvery leaves time for one connection's close to begin before another is given up.
-	probeEvery = 100 * time.Millisecond
 )
 
 // Speed tells a slow server from a dead socket. A ping that is late proves neither, but a
@@ -22,7 +20,7 @@ type Speed struct {
 	lastLogin               time.Duration // when that one began
 	quickest, quickestUntil time.Duration
 	slow, slowUntil         time.Duration
-	nextProbe               time.Duration
+	cutOffUntil             time.Duration
 }
 
 func (s *Speed) loggedIn(started, now time.Duration) {
@@ -60,12 +58,8 @@ func (s *Speed) QuickBeside(ping time.Duration) bool {
 	return s.LoggedInAt-s.lastLogin < s.lastLogin-ping
 }
 
-// Probe tells whether a connection with a late ping may be given up to make room for such
-// a login. They go one by one, so that a slow server does not cost a full pool.
-func (s *Speed) Probe(now time.Duration) bool {
-	if now < s.nextProbe {
-		return false
-	}
-	s.nextProbe = now + probeEvery
-	return true
-}
+// PingCutOff notes a ping that its caller did not wait for.
+func (s *Speed) PingCutOff(now time.Duration) { s.cutOffUntil = now + slowFor }
+
+// CutsPingsOff tells whether that has happened lately.
+func (s *Speed) CutsPingsOff(now time.Duration) bool { return now < s.cutOffUntil }

@@ -24,6 +24,9 @@ type Entry[T any] struct {
 	position int // from 1; 0 while it is not in the heap
 }
 
+// Len counts the items.
+func (h *Heap[T]) Len() int { return len(h.slots) }
+
 // First returns the item with the lowest rank, or nil.
 func (h *Heap[T]) First() *T {
 	if len(h.slots) == 0 {

@@ -1,0 +1,125 @@
+package pool
+
+import (
+	"slices"
+
+	"github.com/pconn/pconn/keyhash"
+	"github.com/pconn/pconn/pool/internal/sched"
+)
+
+// keyPool is a pool's entry in the registry.
+type keyPool struct {
+	*source
+	server *server // nil while the registry has forgotten the pool
+	state  sched.Pool
+
+	tenant  string
+	routing routing
+	name    string
+	id      sched.ID
+
+	blocked     bool
+	leaving     int // calls of Offboard that wait for it
+	lastError   string
+	handleLimit int
+}
+
+// routing says how a pool came by its tenant's name.
+type routing uint8
+
+const (
+	// unrouted pools have the name, if any, from their key.
+	unrouted routing = iota
+	// routed pools have it from a router. Their connections pass freely among the source's tenants.
+	routed
+	// routedApart pools keep their connections to themselves.
+	routedApart
+)
+
+// poolID finds the pools that differ only in their settings.
+type poolID struct {
+	digest       keyhash.Digest
+	routedTenant string
+}
+
+func newKeyPool(s *source, tenant string, routing routing) *keyPool {
+	p := &keyPool{source: s, tenant: tenant, routing: routing, name: s.keyOf(tenant).String()}
+	p.state.Init(s.reg.sched, sched.PoolConfig{
+		PingAfter: s.settings.pingAfter, PingTimeout: s.settings.pingTimeout, WaitTimeout: s.settings.waitTimeout,
+		IdleTimeout: s.settings.idleTimeout, MaxLifetime: s.settings.maxLifetime,
+		MaxOpen: s.settings.maxOpen, MinIdle: p.minIdle(), Weight: s.weight,
+		WaitThroughBackoff: s.settings.waitThroughBackoff,
+		Cleans:             s.cleans, Named: tenant != "", Watcher: s.watches, Account: s.key.User,
+	})
+	return p
+}
+
+// minIdle leaves routed pools out, since the setting would be multiplied by the tenants.
+func (p *keyPool) minIdle() int {
+	if p.routing != unrouted {
+		return 0
+	}
+	return p.settings.minIdle
+}
+
+func (p *keyPool) poolID() poolID {
+	if p.routing == unrouted {
+		return poolID{digest: p.digest}
+	}
+	return poolID{p.digest, p.tenant}
+}
+
+// tenantsFamily is that of the pools which differ only in the name that a router gave them.
+func (p *keyPool) tenantsFamily() familyID { return familyID{digest: p.digest, cost: sched.MoveFree} }
+
+func (p *keyPool) registerLocked() {
+	r := p.reg
+	r.pools[p.poolID()] = append(r.pools[p.poolID()], p)
+	if p.routing != unrouted {
+		if r.routed[p.digest] == nil {
+			r.routed[p.digest] = map[*keyPool]bool{}
+		}
+		r.routed[p.digest][p] = true
+	}
+	if p.hostList != "" {
+		r.hostLists[p.hostList]++
+	}
+	p.id, p.server = r.poolsByID.add(p), r.serverLocked(p.settings.server)
+	place := p.server.addPoolLocked(p)
+	place.ID, place.Caps = p.id, p.capsLocked()
+	p.state.Join(place)
+	p.updateAccessLocked()
+	r.carryOutLocked() // Other pools may have been forgotten to make room for this one.
+}
+
+// forgottenLocked takes a pool out of the registry, once the scheduler has let it go.
+func (p *keyPool) forgottenLocked() {
+	r, id := p.reg, p.poolID()
+	// A copy, since Info may be part way through the slice.
+	r.pools[id] = slices.DeleteFunc(slices.Clone(r.pools[id]), func(other *keyPool) bool { return other == p })
+	if len(r.pools[id]) == 0 {
+		delete(r.pools, id)
+	}
+	if delete(r.routed[p.digest], p); len(r.routed[p.digest]) == 0 {
+		delete(r.routed, p.digest)
+	}
+	if p.hostList != "" {
+		if r.hostLists[p.hostList]--; r.hostLists[p.hostList] == 0 {
+			delete(r.hostLists, p.hostList)
+		}
+	}
+	r.poolsByID.remove(p.id)
+	p.server.removePoolLocked(p)
+	p.server = nil
+}
+
+// updateAccessLocked tells the scheduler whether the registry's rules let the pool's callers in.
+func (p *keyPool) updateAccessLocked() {
+	access := sched.Open
+	if p.blocked = p.blockLocked() != nil; p.refusesLocked() {
+		access = sched.Refused
+	}
+	p.state.SetAccess(access)
+}
+
+func (p *keyPool) refusesLocked() bool { return p.blocked || p.leaving > 0 }
