@@ -509,6 +509,7 @@ func TestSettingsThatContradictAListAreRefused(t *testing.T) {
 	for want, cfg := range map[string]mysql.Config{
 		"Pool.Server": {Pool: pool.Options{Server: "a"}},
 		"Target is":   {Target: 9},
+		"WatchUser":   {WatchPassword: password},
 		"MaxLag is":   {MaxLag: -time.Second},
 		"in Driver":   {Driver: []gomysql.Option{func(c *gomysql.Config) error { c.Addr = "c:3306"; return nil }}},
 	} {

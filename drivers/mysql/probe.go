@@ -55,7 +55,7 @@ func (h *hostReader) Read(ctx context.Context, redial bool) (roles.Reading, erro
 		h.probes.Reset()
 	}
 	lease, err := h.probes.Acquire(ctx, driverapi.Call{UnlessPaused: true, Tentative: true})
-	if errors.Is(err, pool.ErrBlocked) && h.offboardedOrOver() {
+	if errors.Is(err, pool.ErrBlocked) && !h.blocked() {
 		return roles.Reading{}, route.ErrOffboarded
 	}
 	if err != nil {
@@ -75,10 +75,8 @@ func (h *hostReader) offboarded() bool {
 	return p != nil && p.offboarded.Load()
 }
 
-// offboardedOrOver follows pool.ErrBlocked. A block lasts, while an Offboard may be over by now.
-func (h *hostReader) offboardedOrOver() bool {
-	return h.offboarded() || h.probes.Access() != driverapi.Blocked
-}
+// blocked tells a block, which lasts, from an Offboard, which gives the same error and may be over by now.
+func (h *hostReader) blocked() bool { return !h.offboarded() && h.probes.Access() == driverapi.Blocked }
 
 func (h *hostReader) Paused() bool { return !h.offboarded() && h.probes.Access() == driverapi.Paused }
 

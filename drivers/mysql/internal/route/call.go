@@ -162,7 +162,8 @@ func (k *call) awaitHost() (driverapi.Call, error) {
 // ended returns the error of a call that is to wait no longer.
 func (k *call) ended() error {
 	err := k.ctx.Err()
-	outOfTime := errors.Is(err, context.DeadlineExceeded) || err == nil && k.timeWaited() >= k.settings.WaitTimeout
+	pastWaitTimeout := err == nil && k.timeWaited() >= k.settings.WaitTimeout
+	outOfTime := pastWaitTimeout || errors.Is(err, context.DeadlineExceeded)
 	switch {
 	case k.waited && outOfTime:
 		c := k.cluster
@@ -261,7 +262,8 @@ func (k *call) awaitsNewsLocked(now time.Time) bool {
 		return k.want.Target.WantsReplica() && c.table.SomePending()
 	}
 	readSince := !c.table.Tried(k.lastHost).Before(k.failedAt)
-	return c.table.Silent(k.lastHost) || !readSince && now.Sub(k.failedAt) < c.watch.pingTimeout
+	readingIsDue := !readSince && now.Sub(k.failedAt) < c.watch.pingTimeout
+	return readingIsDue || c.table.Silent(k.lastHost)
 }
 
 // chooseLoginLocked is for a caller whom no host suits. That may be only because no account
@@ -317,7 +319,8 @@ func (k *call) reconsiderLocked(now time.Time) {
 
 // heldUpLocked reports whether the caller waits for a host, or at one that does not answer.
 func (k *call) heldUpLocked(now time.Time) bool {
-	return k.waiting || k.visit.leave != nil && k.cluster.hosts[k.visit.host].Pulse.silence(now) > roles.Patience
+	atLateHost := k.visit.leave != nil && k.cluster.hosts[k.visit.host].Pulse.silence(now) > roles.Patience
+	return k.waiting || atLateHost
 }
 
 // verdict says what becomes of a connection that a pool has lent.
@@ -404,7 +407,8 @@ func (k *call) refused(err error) error {
 	k.visit, k.waited = visit{}, true
 	c.hosts[v.host].unload()
 
-	timedOut := errors.Is(err, context.DeadlineExceeded) && k.ctx.Err() != nil || errors.Is(err, pool.ErrTimeout)
+	pastDeadline := errors.Is(err, context.DeadlineExceeded) && k.ctx.Err() != nil // and not a dial's own
+	timedOut := pastDeadline || errors.Is(err, pool.ErrTimeout)
 	switch {
 	case c.watch == nil: // The registry has been shut down.
 		return err
@@ -456,7 +460,8 @@ func (k *call) fallBackLocked(v visit, err error, now time.Time) bool {
 		}
 		return k.want.Target == roles.PreferReplica && !c.refusals.writerRefuses(id)
 	}
-	return v.onlyLogin || fault == NotHere && k.want.Target.WantsReplica()
+	othersMayHaveIt := fault == NotHere && k.want.Target.WantsReplica()
+	return v.onlyLogin || othersMayHaveIt
 }
 
 // noHostError is the timeout of a caller whom no host could serve.

@@ -62,6 +62,7 @@ type fakeName struct {
 	route.Pulse
 	leadsTo         *fakeServer
 	paused, blocked bool
+	starved         bool // the watcher gets no connection
 }
 
 func run(t *testing.T, test func(w *world)) {
@@ -290,6 +291,10 @@ func (p *fakeProbe) Read(ctx context.Context, redial bool) (roles.Reading, error
 	}
 	if err := p.barred(p.host); err != nil {
 		return roles.Reading{}, err
+	}
+	if get(p.world, &p.names[p.host].starved) {
+		<-ctx.Done()
+		return roles.Reading{}, ctx.Err()
 	}
 	if redial || p.server == nil {
 		s, err := p.login(ctx, p.host, nil)

@@ -179,8 +179,8 @@ func (w *watch) stepLocked(now time.Time) {
 	p, wantsWriter := calm, false
 	for k := range c.calls {
 		if k.heldUpLocked(now) {
-			p = urgent
-			wantsWriter = wantsWriter || k.want.Target != roles.Replica && c.table.Writer(k.want) == roles.None
+			lacksWriter := k.want.Target != roles.Replica && c.table.Writer(k.want) == roles.None
+			p, wantsWriter = urgent, wantsWriter || lacksWriter
 		}
 	}
 	// An open connection stays with its server when the name moves to another.

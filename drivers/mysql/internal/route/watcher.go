@@ -76,7 +76,10 @@ func (w *watcher) dueLocked(now time.Time, p pace) bool {
 	othersWait := c.hosts[w.host].Pulse.silence(now) > tick && !c.table.Down(w.host)
 	soon := w.nudged || othersWait || w.mayRedial(now) || c.table.WorthRereading(w.host, now)
 	rested := now.Sub(w.began)
-	return rested >= w.watch.intervalLocked(p) || soon && rested >= minInterval
+	if soon {
+		return rested >= minInterval
+	}
+	return rested >= w.watch.intervalLocked(p)
 }
 
 func (w *watcher) mayRedial(now time.Time) bool {

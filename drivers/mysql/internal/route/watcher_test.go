@@ -193,17 +193,12 @@ func TestAReplicaThatCannotBeReadIsLeftOutAndThePrimaryStays(t *testing.T) {
 	run(t, func(w *world) {
 		app := w.tenant("app")
 		app.keepExpecting(time.Second, read, prompt, 1, 2)
-		app.expect(write, prompt, 0)
-		// Its callers have connections, but the watcher loses its own, and cannot log in.
-		set(w, &app.password, "changed on the servers")
-		w.names[0].Doubted.Set(time.Now())
-		for _, s := range w.servers[1:] {
-			set(w, &s.down, true)
-			time.Sleep(time.Second)
-			set(w, &s.down, false)
+		for _, name := range w.names {
+			set(w, &name.starved, true)
 		}
-		time.Sleep(3 * time.Second)
+		time.Sleep(2100 * ms)
 		app.keepExpecting(5*time.Second, read, prompt, 0)
+		app.expect(write, prompt, 0)
 		app.expectError(strict, pool.ErrTimeout)
 	})
 }

@@ -114,6 +114,7 @@ type host struct {
 func (h *host) healthy() bool     { return h.state == up && !h.silent }
 func (h *host) takesWrites() bool { return h.healthy() && h.Writable }
 func (h *host) readOnly() bool    { return h.state == up && !h.Writable }
+func (h *host) follows() bool     { return h.readOnly() && h.Replication != Stopped }
 func (h *host) synced() bool      { return h.takesWrites() && h.Galera == Synced }
 func (h *host) pending() bool     { return h.state == unasked && !h.silent }
 
@@ -124,7 +125,10 @@ func (h *host) keepsRole() bool {
 }
 
 // sameServer reports whether two names lead to one server.
-func (h *host) sameServer(other *host) bool { return h == other || h.Run != "" && h.Run == other.Run }
+func (h *host) sameServer(other *host) bool {
+	sameRun := h.Run != "" && h.Run == other.Run
+	return h == other || sameRun
+}
 
 // differ reports whether two runs are known to be different ones.
 func differ(run, other string) bool { return run != "" && other != "" && run != other }
@@ -150,7 +154,7 @@ func (h *host) take(r Reading, now time.Time) {
 // noteSync takes a node that is synced at first sight to have been so since it started. A
 // process that has just begun thus comes to the same view as one that saw the restart.
 func (h *host) noteSync(r Reading) {
-	firstSight := h.tried.IsZero() || h.state == unread && h.At.IsZero()
+	firstSight := h.At.IsZero() && h.state != down
 	switch {
 	case r.Galera != Synced:
 		h.syncedSince = time.Time{}

@@ -122,7 +122,8 @@ func (t *Table) comparing(now time.Time) bool {
 	}
 	source := &t.hosts[t.marks.host]
 	lost := source.state == down || source.late
-	return lost || source.Writable && t.Current(t.marks.host, now)
+	givesMarks := source.Writable && t.Current(t.marks.host, now)
+	return lost || givesMarks
 }
 
 // lag returns the most that a read-only host can be behind. If that is not known, it returns
@@ -169,5 +170,6 @@ func (t *Table) reportedLag(h *host, now time.Time) (_ time.Duration, known bool
 
 // has reports whether h is proven to have all that was committed before that time.
 func (t *Table) has(h *host, before time.Time) bool {
-	return before.IsZero() || t.marks.ofPrimary && h.completeAt.After(before)
+	proven := t.marks.ofPrimary && h.completeAt.After(before)
+	return before.IsZero() || proven
 }

@@ -99,8 +99,7 @@ func (t *Table) rank(i int, w Want, now time.Time) rank {
 
 func (t *Table) servesAsReplica(i int, w Want, now time.Time) bool {
 	h := &t.hosts[i]
-	follows := h.readOnly() && h.Replication != Stopped
-	if !follows || !t.Current(i, now) {
+	if !h.follows() || !t.Current(i, now) {
 		return false
 	}
 	lag, _ := t.lag(h, now)
@@ -110,10 +109,11 @@ func (t *Table) servesAsReplica(i int, w Want, now time.Time) bool {
 // Writer returns the host that takes the caller's writes, if its target allows that one, or None.
 func (t *Table) Writer(w Want) int {
 	allNodesWrite := t.primary == None && t.galera()
+	anyStandsIn := w.WritesToAny || allNodesWrite
 	switch {
 	case w.Target == Replica:
 		return None
-	case w.Target == Any, w.Target == PreferReplica && (w.WritesToAny || allNodesWrite):
+	case w.Target == Any, w.Target == PreferReplica && anyStandsIn:
 		return t.anyHost
 	}
 	return t.primary
@@ -124,8 +124,8 @@ func (t *Table) servesAsWriter(i int, w Want) bool {
 	if i != t.Writer(w) || !h.keepsRole() {
 		return false
 	}
-	// Target Any makes do with a read-only host.
-	return h.Writable || w.Target == Any && t.has(h, w.After)
+	makesDoWithReadOnly := w.Target == Any && t.has(h, w.After)
+	return h.Writable || makesDoWithReadOnly
 }
 
 // awaitsReplica keeps a watch's first reads off the primary, while a replica may yet prove fit.
@@ -134,7 +134,7 @@ func (t *Table) awaitsReplica(w Want, now time.Time) bool {
 	if hasOwnReasons || !t.starting(now) {
 		return false
 	}
-	return t.some(func(h *host) bool { return h.pending() || h.readOnly() && h.Replication != Stopped })
+	return t.some(func(h *host) bool { return h.pending() || h.follows() })
 }
 
 // Connection is what a connection knows of the server that it leads to.
@@ -164,12 +164,14 @@ func (t *Table) Trust(i int, c Connection, w Want) Trust {
 	h := &t.hosts[i]
 	elsewhere := differ(c.Run, h.Run)
 	needsProof := !w.After.IsZero()
+	wouldRefuseWrites := h.Writable && c.ReadOnly
+	unnamed := c.Run == "" || h.Run == ""
 	switch {
 	case elsewhere && c.LoggedInAt.Before(h.movedAt):
 		return Outdated
-	case elsewhere && (needsProof || h.Writable && c.ReadOnly):
+	case elsewhere && (needsProof || wouldRefuseWrites):
 		return Astray
-	case needsProof && !h.Writable && (c.Run == "" || h.Run == ""):
+	case needsProof && !h.Writable && unnamed:
 		return Anonymous
 	}
 	return Trusted
