@@ -18,13 +18,14 @@ linters:
   settings:
     depguard:
       rules:
-        # A policy has no lock, clock, goroutine or I/O, and knows no other policy.
+        # The scheduler and its parts have no lock, context, logger or I/O.
         policies:
           list-mode: strict
           files: ["**/pool/internal/**", "!$test"]
           allow:
             - cmp$
             - container/
+            - encoding/binary$
             - errors$
             - fmt$
             - iter$
@@ -33,14 +34,16 @@ linters:
             - slices$
             - strings$
             - time$
+            - github.com/pconn/pconn/pool/internal/health$
             - github.com/pconn/pconn/pool/internal/intrusive$
         # What the pool itself imports.
         below-pool:
           list-mode: strict
-          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/hostlist/**", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
+          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/**", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
           allow:
             - $gostd
             - github.com/pconn/pconn/keyhash$
+            - github.com/pconn/pconn/internal/driverapi$
             - github.com/pconn/pconn/internal/hostlist$
         # The pool knows no database.
         pool:
@@ -50,6 +53,9 @@ linters:
             - $gostd
             - github.com/pconn/pconn/keyhash$
             - github.com/pconn/pconn/pool/internal/
+            - github.com/pconn/pconn/internal/defaults$
+            - github.com/pconn/pconn/internal/lateping$
+            - github.com/pconn/pconn/internal/routers$
             - github.com/pconn/pconn/internal/borrow$
             - github.com/pconn/pconn/internal/driverapi$
             - github.com/pconn/pconn/internal/hostlist$

@@ -70,6 +70,9 @@ func (q *request) init(ctx context.Context, h *handle, call *driverapi.Call) (re
 	if q.class = classOf(ctx); q.class == "" {
 		q.class = h.source.settings.class
 	}
+	if h.tenant != "" {
+		q.tenantCall = tenantCallOf(ctx)
+	}
 	q.task, record = borrow.Task(ctx)
 	return record
 }

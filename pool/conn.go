@@ -38,9 +38,10 @@ type conn struct {
 
 // borrower is what a lease remembers of its caller.
 type borrower struct {
-	class string
-	done  <-chan struct{} // of its context
-	task  *borrow.Ledger  // or nil
+	class      string
+	done       <-chan struct{} // of its context
+	task       *borrow.Ledger  // or nil
+	tenantCall *tenantCall     // or nil
 }
 
 // grantedLocked follows the scheduler's grant to a caller who came at that time.
@@ -64,6 +65,7 @@ func (c *conn) lentLocked(k *caller, arrived instant) {
 	r := c.reg
 	c.lent, c.lentAt, c.borrower = true, r.now, k.borrower
 	c.mustAdopt, c.mustPing = false, false
+	k.tenantCall.countLeases(+1)
 	if k.task != nil {
 		r.taskLeases[k.task] = append(r.taskLeases[k.task], c.slot)
 	}
@@ -74,6 +76,7 @@ func (c *conn) lentLocked(k *caller, arrived instant) {
 func (c *conn) endLeaseLocked() (held time.Duration) {
 	r := c.reg
 	c.lent, c.joined = false, false
+	c.borrower.tenantCall.countLeases(-1)
 	if task := c.borrower.task; task != nil {
 		c.borrower.task = nil
 		r.taskLeases[task] = slices.DeleteFunc(r.taskLeases[task], func(slot *sched.Conn) bool { return slot == c.slot })

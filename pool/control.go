@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/routers"
 	"github.com/pconn/pconn/pool/internal/sched"
 )
 
@@ -79,9 +81,17 @@ func (p *keyPool) blockLocked() *Match {
 	return nil
 }
 
-// Retire does for all keys that match what [Pool.Reset] does for one.
+// forgetRoutes has all routers ask again where the tenants are that they send to those keys.
+func (r *Registry) forgetRoutes(m Match) {
+	routers.Forget(driverapi.Selection{
+		Registry: r.Done(), Server: m.Server, User: m.User, Database: m.Database, PersistID: m.PersistID, Tenant: m.Tenant,
+	})
+}
+
+// Retire does for all keys that match what [Pool.Reset] does for one. Routers forget their routes to them.
 func (r *Registry) Retire(m Match) error {
 	return r.act(m, func(m Match, pools []*keyPool) error {
+		r.afterUnlock(func() { r.forgetRoutes(m) })
 		for _, s := range r.servers {
 			if m.coversServer(s.name) {
 				s.state.NoteReset()
@@ -123,7 +133,7 @@ func (p *keyPool) killLocked(m Match) (leases int) {
 }
 
 // Offboard ends the pools of the keys that match: it refuses their callers, stops their
-// MinIdle, closes their connections as they come back, and then forgets them. If ctx ends
+// MinIdle, closes their connections as they come back, and then forgets them and the routes to them. If ctx ends
 // first, it kills the leases that are left, and returns an error that wraps the context's.
 //
 // A later checkout starts afresh. To keep one out, use [Registry.Block].
@@ -147,6 +157,7 @@ func (r *Registry) Offboard(ctx context.Context, m Match) error {
 		return !slices.ContainsFunc(leaving, func(p *keyPool) bool { return p.state.Conns() > 0 })
 	})
 	cause := ctx.Err()
+	r.forgetRoutes(m)
 
 	r.lock()
 	defer r.unlock()

@@ -25,6 +25,11 @@ var (
 	// ErrBlocked is wrapped by the error for a key that [Registry.Block] or
 	// [Registry.Offboard] keeps out.
 	ErrBlocked = errors.New("pconn: the key is blocked")
+	// ErrNoTenant means that a router was called with a context that names no tenant. See [WithTenant].
+	ErrNoTenant = errors.New("pconn: the context names no tenant; derive it from pool.WithTenant")
+	// ErrWrongTenant is wrapped by the error for a call within one tenant's transaction or
+	// connection, whose context names another.
+	ErrWrongTenant = errors.New("pconn: the context names another tenant than the transaction or connection")
 )
 
 // dialError is a connector's error. Its text is fixed in advance, so that it can be

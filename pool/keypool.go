@@ -20,6 +20,7 @@ type keyPool struct {
 
 	blocked     bool
 	leaving     int // calls of Offboard that wait for it
+	extraLogins int // that kill its cancelled work
 	lastError   string
 	handleLimit int
 }
@@ -88,6 +89,7 @@ func (p *keyPool) registerLocked() {
 	place := p.server.addPoolLocked(p)
 	place.ID, place.Caps = p.id, p.capsLocked()
 	p.state.Join(place)
+	p.joinHoldsLocked()
 	p.updateAccessLocked()
 	r.carryOutLocked() // Other pools may have been forgotten to make room for this one.
 }
@@ -118,6 +120,8 @@ func (p *keyPool) updateAccessLocked() {
 	access := sched.Open
 	if p.blocked = p.blockLocked() != nil; p.refusesLocked() {
 		access = sched.Refused
+	} else if p.isHeldLocked() {
+		access = sched.Held
 	}
 	p.state.SetAccess(access)
 }

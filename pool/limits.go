@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/pconn/pconn/pool/internal/sched"
 )
@@ -38,6 +39,22 @@ func (r *Registry) SetMaxDialsPerServer(logins int) error {
 // SetMaxWaiters changes [Config.MaxWaiters]. Those who are waiting stay.
 func (r *Registry) SetMaxWaiters(callers int) error {
 	return r.setCount(&r.maxWaiters, "MaxWaiters", callers, defaultMaxWaiters)
+}
+
+// SetHeadroom changes [Config.Headroom].
+func (r *Registry) SetHeadroom(sockets int) error {
+	headroom := min(sockets, noLimit)
+	switch {
+	case sockets == 0:
+		headroom = sched.DefaultHeadroom
+	case sockets == NoHeadroom:
+		headroom = 0
+	case sockets < 0:
+		return fmt.Errorf("pconn: Headroom is %d; use a positive count, 0 for the default, or pool.NoHeadroom", sockets)
+	}
+	r.lock()
+	defer r.unlock()
+	return r.changeLimitsLocked(assignment(&r.headroom, headroom))
 }
 
 // SetServerLimit gives one server a budget of its own, in sockets, or Unlimited; 0

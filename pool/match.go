@@ -61,8 +61,10 @@ func (m Match) coversServer(name string) bool {
 	return means(m.Server) || slices.ContainsFunc(hostsOf(m.Server), means)
 }
 
-func (m Match) covers(p *keyPool) bool {
+func (m Match) covers(p *keyPool) bool { return m.selects(p.source, p.tenant) }
+
+func (m Match) selects(s *source, tenant string) bool {
 	is := func(want, have string) bool { return want == "" || want == have }
-	hasNames := is(m.Tenant, p.tenant) && is(m.User, p.key.User) && is(m.Database, p.key.Database) && is(m.PersistID, p.key.PersistID)
-	return hasNames && (m.coversServer(p.settings.server) || m.coversServer(p.hosts))
+	hasNames := is(m.Tenant, tenant) && is(m.User, s.key.User) && is(m.Database, s.key.Database) && is(m.PersistID, s.key.PersistID)
+	return hasNames && (m.coversServer(s.settings.server) || m.coversServer(s.hosts))
 }

@@ -17,6 +17,19 @@ func (p port[C]) Acquire(ctx context.Context, call driverapi.Call) (Lease[C], er
 
 func (p port[C]) Join(lease Lease[C]) error { return p.join(lease.conn) }
 
+func (p port[C]) ForTenant(tenant driverapi.Tenant) driverapi.Port[Lease[C]] {
+	routing := routed
+	if tenant.KeepsSessions {
+		routing = routedApart
+	}
+	return port[C]{&Pool[C]{newHandle(newKeyPool(p.source, tenant.Name, routing))}}
+}
+
+func (p port[C]) Selected(s driverapi.Selection) bool {
+	m := Match{Server: s.Server, User: s.User, Database: s.Database, PersistID: s.PersistID, Tenant: s.Tenant}
+	return s.Registry == p.reg.Done() && m.selects(p.source, p.tenant)
+}
+
 func (p port[C]) Access() driverapi.Access {
 	p.reg.lock()
 	defer p.reg.unlock()

@@ -50,6 +50,7 @@ type Registry struct {
 	classes     []namedClass
 	caps        []*capRule
 	blocks      []Match
+	holds       []*hold
 	warnedFiles bool
 
 	pools      map[poolID][]*keyPool
@@ -81,7 +82,6 @@ func NewRegistry(cfg Config) (*Registry, error) {
 		epoch:      time.Now(),
 		logQueue:   safelog.New(cfg.Logger),
 		sched:      sched.New(),
-		headroom:   sched.DefaultHeadroom,
 		classes:    []namedClass{{name: defaultClass}},
 		pools:      map[poolID][]*keyPool{},
 		routed:     map[keyhash.Digest]map[*keyPool]bool{},
@@ -93,7 +93,7 @@ func NewRegistry(cfg Config) (*Registry, error) {
 	}
 	r.log = r.logQueue.Logger()
 	err := errors.Join(r.SetMaxConns(cfg.MaxConns), r.SetMaxConnsPerServer(cfg.MaxConnsPerServer),
-		r.SetMaxDialsPerServer(cfg.MaxDialsPerServer), r.SetMaxWaiters(cfg.MaxWaiters))
+		r.SetMaxDialsPerServer(cfg.MaxDialsPerServer), r.SetMaxWaiters(cfg.MaxWaiters), r.SetHeadroom(cfg.Headroom))
 	if err != nil {
 		return nil, err
 	}

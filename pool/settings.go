@@ -16,6 +16,8 @@ const (
 	Unlimited = -1
 	// Never turns off what a duration would trigger.
 	Never time.Duration = -1
+	// NoHeadroom turns [Config.Headroom] off.
+	NoHeadroom = -1
 	// DefaultMaxOpen is the default of [Options.MaxOpen].
 	DefaultMaxOpen = 32
 )
@@ -45,6 +47,11 @@ type Config struct {
 	// MaxWaiters is how many callers may wait at once, or Unlimited. Beyond that, the
 	// pool that has the most gets ErrTooManyWaiters. By default it is 100,000.
 	MaxWaiters int
+	// Headroom is how many sockets of each server's budget go to a named tenant only if it has
+	// nothing in use and its leases have lately been under a second, or NoHeadroom. So slow tenants
+	// cannot shut the others out, but can use that much less. By default it is a twentieth of the
+	// budget, and at least one connection. A budget of fewer than three connections has none.
+	Headroom int
 	// Logger hears of trouble and of nothing else, at most 10 times a minute for each
 	// kind. By default it is slog.Default.
 	Logger *slog.Logger
@@ -69,7 +76,8 @@ type Options struct {
 	MaxOpen int
 	// MinIdle is how many idle connections to keep ready, from the first checkout on,
 	// while the budgets have room to spare. It pauses until the next checkout if the
-	// account is refused, or after 10 min without room or a server. By default 0.
+	// account is refused, or after 10 min without room or a server. By default 0. The pools of a router's
+	// tenants have none.
 	MinIdle int
 
 	// PingAfter skips the checkout ping of a connection that was last handed out less

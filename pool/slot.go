@@ -77,13 +77,16 @@ func (s slot) Overdraw() (release func()) {
 	r := s.conn.reg
 	r.lock()
 	defer r.unlock()
-	counters := r.countersLocked(s.conn.pool.settings.server)
+	p := s.conn.pool
+	counters := r.countersLocked(p.settings.server)
+	p.extraLogins++
 	counters.extraDials++
 	counters.extra++
 	r.extra++
 	return sync.OnceFunc(func() {
 		r.lock()
 		defer r.unlock()
+		p.extraLogins--
 		counters.extra--
 		r.extra--
 		r.freedLocked()
@@ -95,6 +98,7 @@ func (s slot) KillMissed() {
 	r.lock()
 	defer r.unlock()
 	r.countersLocked(s.conn.pool.settings.server).killMisses++
+	s.conn.pool.noteMissedKillLocked()
 }
 
 // join implements Join of driverapi.Port.

@@ -41,6 +41,8 @@ func (q *request) enqueueLocked() *waiter {
 		leases := q.pool.reg.taskLeases[task]
 		outers = append(outers, leases[:min(len(leases), mostOuterLeases-len(outers))]...)
 	}
+	// A hold waits for the lease that this request has, and that would wait for this one.
+	q.PassesHold = (len(outers) > 0 || q.tenantCall.holdsLeases()) && !q.pool.isDrainedLocked()
 	w := q.newWaiterLocked()
 	q.lane.Wait(&w.state, w.id, &q.Request, outers)
 	return w
@@ -56,6 +58,9 @@ func (w *waiter) finishLocked(c *conn, err error) {
 	r := w.pool.reg
 	r.waiters.remove(w.id)
 	w.conn, w.err = c, err
+	if w.state.PassesHold && err != nil {
+		r.freedLocked() // A hold may have been waiting for it.
+	}
 	if w.racing != nil {
 		w.racing.decidedLocked()
 		return

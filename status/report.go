@@ -57,6 +57,7 @@ type poolRow struct {
 	User        string  `json:"user"`
 	Database    string  `json:"database"`
 	PersistID   string  `json:"persist_id"`
+	Tenant      string  `json:"tenant,omitempty"`
 	InUse       int     `json:"in_use"`
 	InPool      int     `json:"in_pool"`
 	Dialing     int     `json:"dialing"`
@@ -130,7 +131,7 @@ func newReport(info pool.Info) report {
 	poolsOf := map[string][]poolRow{}
 	for _, p := range info.Pools {
 		row := poolRow{
-			Driver: p.Driver, Server: p.Server, User: p.User, Database: p.Database, PersistID: p.PersistID,
+			Driver: p.Driver, Server: p.Server, User: p.User, Database: p.Database, PersistID: p.PersistID, Tenant: p.Tenant,
 			InUse: p.InUse, InPool: p.InPool, Dialing: p.Dialing, Closing: p.Closing, MaxOpen: limit(p.MaxOpen),
 			Sockets: p.Sockets, Waiting: p.Waiting, full: kindOf[p.Full],
 			OldestLease: p.OldestLease.Seconds(), Backoff: p.Backoff.Seconds(), LastError: p.LastError,
@@ -187,7 +188,7 @@ func newClassRow(c pool.ClassInfo) classRow {
 func (m match) String() string { return pool.Match(m).String() }
 
 // Match selects the pool's key. Where a field is empty, it selects others too.
-func (p poolRow) Match() match { return match{p.Server, p.User, p.Database, p.PersistID} }
+func (p poolRow) Match() match { return match{p.Server, p.User, p.Database, p.PersistID, p.Tenant} }
 
 func limit(n int) *int {
 	if n == pool.Unlimited {
@@ -208,6 +209,9 @@ func (p poolRow) Name() string {
 	}
 	if p.PersistID != "" {
 		name += " (" + p.PersistID + ")"
+	}
+	if p.Tenant != "" {
+		name += " of tenant " + p.Tenant
 	}
 	return name
 }

@@ -17,21 +17,42 @@ type Port[L any] interface {
 	// this pool or another of its family. It never waits. The error is ErrRetired, ErrWanted,
 	// or the one that Acquire would give at once.
 	Join(lease L) error
+	// ForTenant returns the way into a named tenant's own pool, which has this one's key, settings
+	// and connector, but no MinIdle. It is cheap, and registers nothing before the first checkout.
+	// The connector's Attach is not called, so its own port stays this one.
+	ForTenant(tenant Tenant) Port[L]
 }
 
 // Controls is the part of a [Port] that does not depend on the type of connection.
 type Controls interface {
-	// Key and Reset are those of the Pool.
+	// Key and Reset are those of the Pool. Reset reaches the pools of all tenants of its key.
 	Key() keyhash.Key
 	Reset()
 	// Access tells whether an operator keeps the pool's callers out. It takes the registry's
 	// lock, so a checkout had better just try.
 	Access() Access
+	// Selected tells whether the pool is one that an operator has acted on.
+	Selected(Selection) bool
 	// ReportFailure counts and traces a failed checkout that Acquire has not reported.
 	ReportFailure(ctx context.Context, took time.Duration, err error)
 	// SetHosts publishes the state of a list of hosts in the registry's Info. With no hosts,
 	// it takes the list out.
 	SetHosts(list string, hosts []Host)
+}
+
+// Tenant is a customer to whom a router sends calls.
+type Tenant struct {
+	Name string
+	// KeepsSessions says that a connection may have state which is its tenant's. Otherwise, idle
+	// connections pass among the tenants of one key at no cost, and with no call of the connector.
+	KeepsSessions bool
+}
+
+// Selection is a pool.Match in one registry.
+type Selection struct {
+	// Registry is what that registry's Done returns.
+	Registry                                  <-chan struct{}
+	Server, User, Database, PersistID, Tenant string
 }
 
 // Access says whether a pool lets callers in.

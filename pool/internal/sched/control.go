@@ -1,5 +1,7 @@
 package sched
 
+import "slices"
+
 // Access says whether an operator lets a pool's callers in.
 type Access uint8
 
@@ -95,3 +97,8 @@ func (p *Pool) Condemn() {
 
 // Conns counts the pool's connections, from the start of their dial to the end of their close.
 func (p *Pool) Conns() int { return p.own.open }
+
+// IsAtWork tells whether the pool has a connection, or a waiter who may get one.
+func (p *Pool) IsAtWork() bool {
+	return p.Conns() > 0 || slices.ContainsFunc(p.lanes, func(l *Lane) bool { return l.line.len > 0 })
+}

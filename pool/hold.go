@@ -1,0 +1,137 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// hold is a call of Registry.Hold that has not been released.
+type hold struct {
+	match   Match
+	drained bool
+	// pools are those that it waits for, until it has drained. Each is pinned.
+	pools      []*keyPool
+	missedKill *keyPool // one of them, or nil
+}
+
+// Hold makes new callers of the keys that match wait, within their deadlines and WaitTimeout. It
+// returns once the leases of those keys have ended, and their cancelled work is dead. That is
+// the time to move a tenant. A request that has a lease may take more meanwhile, if they have its
+// context from [WithTenant] or belong to its scope.
+//
+// release makes all routers forget their routes to those keys, and lets the callers go on. It may
+// be called again.
+//
+// If ctx ends first, or cancelled work could not be killed, nothing stays held, and the error
+// says who or why. release then does nothing.
+func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
+	h := new(hold)
+	err = r.act(m, func(m Match, pools []*keyPool) error {
+		if len(r.holds) == maxRules {
+			return errTooManyRules
+		}
+		h.match, r.holds = m, append(r.holds, h)
+		for _, p := range pools {
+			h.awaitLocked(p)
+			p.updateAccessLocked()
+		}
+		return nil
+	})
+	if err != nil {
+		return func() {}, err
+	}
+	r.await(ctx, func() bool {
+		h.drained = !slices.ContainsFunc(h.pools, (*keyPool).isAtWorkLocked)
+		return h.drained
+	})
+	if err := r.stopDraining(h, ctx.Err()); err != nil {
+		r.lift(h)
+		return func() {}, err
+	}
+	return sync.OnceFunc(func() {
+		r.forgetRoutes(h.match)
+		r.lift(h)
+	}), nil
+}
+
+func (h *hold) awaitLocked(p *keyPool) {
+	h.pools = append(h.pools, p)
+	p.state.Pin()
+}
+
+// isAtWorkLocked tells whether anything of the pool's may yet reach its server.
+func (p *keyPool) isAtWorkLocked() bool { return p.state.IsAtWork() || p.extraLogins > 0 }
+
+// stopDraining returns why the hold has failed, or nil.
+func (r *Registry) stopDraining(h *hold, ctxErr error) (err error) {
+	r.lock()
+	defer r.unlock()
+	switch {
+	case r.closed:
+		err = ErrShutdown
+	case !h.drained:
+		err = fmt.Errorf("pconn: %v is not held, since work was still under way (%s); wait longer, or end it with Registry.Kill: %w",
+			h.match, h.describeWorkLocked(), ctxErr)
+	case h.missedKill != nil:
+		err = fmt.Errorf("pconn: %v is not held, since cancelled work of %s could not be killed, and may still be running on the server; the log says why",
+			h.match, h.missedKill.name)
+	}
+	pools := h.pools
+	h.pools, h.drained = nil, true
+	for _, p := range pools {
+		p.state.Unpin(false)
+	}
+	return err
+}
+
+func (h *hold) describeWorkLocked() string {
+	const most = 10
+	var busy []string
+	for _, p := range h.pools {
+		if p.isAtWorkLocked() && len(busy) < most {
+			state := p.state.State()
+			busy = append(busy, fmt.Sprintf("%s has %d leases out, the oldest for %v, and %d connections closing",
+				p.name, state.InUse, state.OldestLease.Round(time.Millisecond), state.Closing))
+		}
+	}
+	return strings.Join(busy, "; ")
+}
+
+func (r *Registry) lift(h *hold) {
+	r.lock()
+	defer r.unlock()
+	r.holds = slices.DeleteFunc(r.holds, func(other *hold) bool { return other == h })
+	for _, p := range r.matchingLocked(h.match) {
+		p.updateAccessLocked()
+	}
+}
+
+// joinHoldsLocked has the holds that are draining wait for a pool that has just been registered.
+func (p *keyPool) joinHoldsLocked() {
+	for _, h := range p.reg.holds {
+		if !h.drained && h.match.covers(p) {
+			h.awaitLocked(p)
+		}
+	}
+}
+
+func (p *keyPool) isHeldLocked() bool {
+	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.match.covers(p) })
+}
+
+// isDrainedLocked tells whether a hold has been told that the pool is quiet. From then on, nobody passes.
+func (p *keyPool) isDrainedLocked() bool {
+	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.drained && h.match.covers(p) })
+}
+
+func (p *keyPool) noteMissedKillLocked() {
+	for _, h := range p.reg.holds {
+		if !h.drained && h.match.covers(p) {
+			h.missedKill = p
+		}
+	}
+}
