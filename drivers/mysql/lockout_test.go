@@ -168,7 +168,7 @@ func TestADialThatIsGivenUpLocksNobodyOut(t *testing.T) {
 	})
 	t.Run("Shutdown", func(t *testing.T) {
 		r, gate, db := setUp(t, "")
-		r.is(r.leaveDuring(gate, db.Ping, func() { go r.reg.Shutdown(background) }), pool.ErrShutdown)
+		r.is(r.leaveDuring(gate, db.Ping, func() { go func() { _ = r.reg.Shutdown(background) }() }), pool.ErrShutdown)
 		r.wantNotLocked()
 	})
 }

@@ -94,7 +94,7 @@ func (h *HAProxy) ask(socket, command string) (answer string, err error) {
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	if _, err := io.WriteString(conn, command+"\n"); err != nil {
 		return "", err
 	}

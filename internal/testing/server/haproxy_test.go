@@ -13,7 +13,7 @@ import (
 
 func TestHAProxyBalancesReroutesAndReloads(t *testing.T) {
 	backend := func(name string) string {
-		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, name) }))
+		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, name) }))
 		t.Cleanup(s.Close)
 		return s.Listener.Addr().String()
 	}
@@ -21,7 +21,7 @@ func TestHAProxyBalancesReroutesAndReloads(t *testing.T) {
 	h := server.StartHAProxy(t, a, b)
 	dial := func() net.Conn { return must.Get(net.Dial("tcp", h.Addr))(t) }
 	ask := func(conn net.Conn) string {
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		must.Get(io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"))(t)
 		answer := must.Get(io.ReadAll(conn))(t)
 		return string(answer[max(0, len(answer)-1):])

@@ -50,7 +50,7 @@ func TestTheDriverHoldsItsSocketWhereWrapSocketLooks(t *testing.T) {
 	if conn.(driver.Pinger).Ping(t.Context()) == nil {
 		t.Error("the driver talks through another socket")
 	}
-	conn.Close()
+	_ = conn.Close()
 	if !watcher.closed {
 		t.Error("the driver does not close its socket through the wrapper")
 	}
