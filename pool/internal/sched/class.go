@@ -31,10 +31,9 @@ func (s *Server) newClass(config Class) *class {
 
 func (c *class) unusedReserve() int { return max(c.Reserved-c.limit.held, 0) }
 
-func (c *class) hold(sockets int) {
-	wasBelowReserve := c.limit.held < c.Reserved
-	c.limit.hold(sockets)
-	if isBelowReserve := c.limit.held < c.Reserved; isBelowReserve != wasBelowReserve {
+// heldChanged follows a change of that many sockets, which may have crossed the class's reserve.
+func (c *class) heldChanged(by int) {
+	if was, is := c.limit.held-by, c.limit.held; (was < c.Reserved) != (is < c.Reserved) {
 		c.rankAnew()
 	}
 }
@@ -76,7 +75,7 @@ func (s *Server) updateParts() {
 	s.budget.wake()
 	s.budget.parts = s.budget.parts[:0]
 	for _, c := range s.classes {
-		c.limit.bound = nil
+		c.limit.bound, c.limit.plainMax = nil, 0
 		if s.reserved > 0 {
 			c.limit.bound = c.leftByReserves
 			s.budget.parts = append(s.budget.parts, &c.limit)

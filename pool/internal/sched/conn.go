@@ -116,42 +116,38 @@ func (c *Conn) Freed() {
 	c.leaveBudgets()
 }
 
-// setState is the only place where a state changes. A connection that callers use or wait for
-// is charged to their lane.
+// setState changes the state, and all counts with it. A connection that callers use or wait for is
+// charged to their lane.
 func (c *Conn) setState(to state, charged *Lane) {
 	p, from := c.pool, c.state
 	if from == idle {
 		p.idle.Remove(&c.inIdle)
-	}
-	if to == idle {
+	} else if to == idle {
 		p.idle.PushBack(&c.inIdle)
 	}
-	// A checkout and its return change only what is held, and need no review of the pool.
-	if isRoutine := max(from, to) <= inUse && !c.kept; isRoutine {
-		p.count[from]--
-		p.count[to]++
-		if charged != c.lane {
-			c.charge(-1)
-			c.lane = charged
-			c.charge(+1)
-		}
-		c.state = to
+	if isRoutine := max(from, to) <= inUse && !c.kept; !isRoutine {
+		c.recountAs(to, charged)
 		return
 	}
-	if from == dialing {
-		p.dialEnded(c)
+	// A checkout and its return change only what is held, and need no review of the pool.
+	p.count[from]--
+	p.count[to]++
+	if from == idle {
+		charged.hold(c.weight)
+	} else if to == idle {
+		c.lane.giveBack(c.weight)
+	}
+	c.state, c.lane = to, charged
+}
+
+func (c *Conn) recountAs(to state, charged *Lane) {
+	if c.state == dialing {
+		c.pool.dialEnded(c)
 	}
 	c.count(-1)
 	c.state, c.lane = to, charged
 	c.ofFailing = c.ofFailing && to == dialing
-	c.pingGivenUp = c.pingGivenUp && to == checking
 	c.count(+1)
-}
-
-func (c *Conn) charge(sign int) {
-	if c.lane != nil {
-		c.lane.hold(sign, c.weight)
-	}
 }
 
 // recount makes a change to anything that count reads.
@@ -172,12 +168,17 @@ func (c *Conn) count(sign int) {
 	if c.state != planned {
 		p.sockets += sign * c.weight
 	}
-	c.charge(sign)
+	if c.lane != nil && sign > 0 {
+		c.lane.hold(c.weight)
+	} else if c.lane != nil {
+		c.lane.giveBack(c.weight)
+	}
 	if c.isIncoming() {
 		c.lane.incoming += sign
 	}
 	if c.ofFailing {
-		p.server.failing.hold(sign)
+		p.server.failing.held += sign
+		p.server.failing.wake()
 	}
 	if p.login != nil && (c.state == planned || c.state == dialing) {
 		p.login.countDial(sign)

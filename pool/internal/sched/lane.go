@@ -76,14 +76,29 @@ func (l *Lane) detach() {
 	l.path.leave()
 }
 
-// hold counts a connection that the lane's callers take, or with a negative sign give back.
-func (l *Lane) hold(sign, weight int) {
-	p, sockets := l.pool, sign*weight
-	p.own.held += sign
+// hold counts a connection that the lane's callers take, or that is readied for them.
+func (l *Lane) hold(sockets int) {
+	p, class := l.pool, l.class
+	p.own.held++
 	p.heldSockets += sockets
-	l.class.hold(sockets)
 	for _, budget := range p.budgets {
-		budget.hold(sockets)
+		budget.held += sockets
+	}
+	if class.limit.held += sockets; class.Reserved > 0 {
+		class.heldChanged(sockets)
+	}
+}
+
+// giveBack undoes hold, and wakes those who wait for the room.
+func (l *Lane) giveBack(sockets int) {
+	p, class := l.pool, l.class
+	p.own.held--
+	p.heldSockets -= sockets
+	for _, budget := range p.budgets {
+		budget.giveBack(sockets)
+	}
+	if class.limit.giveBack(sockets); class.Reserved > 0 {
+		class.heldChanged(-sockets)
 	}
 }
 

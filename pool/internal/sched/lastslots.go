@@ -42,6 +42,7 @@ const nestedTime = 10 * time.Second
 func (l *Limit) keepsForNested() bool { return l.sched.now < l.lastSlots.nestedUntil }
 
 func (l *Limit) keepForNested() {
+	l.plainMax = 0
 	l.lastSlots.nestedUntil = l.sched.now + nestedTime
 	l.sched.callers.watchUntil = l.lastSlots.nestedUntil
 	l.expireNested()

@@ -48,6 +48,9 @@ func limitsOf(p *path, sort sortOfWaiter) []*Limit {
 type Limit struct {
 	max  int
 	held int // by callers, with what is being dialed or cleaned for them
+	// plainMax spares most checkouts a closer look. It is what may be held while nobody waits
+	// and nothing is kept back. Whatever may end that sets it to 0.
+	plainMax int
 	// bound, if it is set, returns the room that is left by what lies outside the limit.
 	bound func(need) int
 	// lacksRoom has the queues that wait here for room, and lacksClose those that have room
@@ -141,19 +144,22 @@ func (l *Limit) hasRoomFor(n need) bool { return l.roomFor(n) >= l.units(n.socke
 
 // isOpenTo tells whether a caller may pass without a look at anybody else.
 func (l *Limit) isOpenTo(sockets int) bool {
+	return l.held+sockets <= l.plainMax || l.looksOpenTo(sockets)
+}
+
+func (l *Limit) looksOpenTo(sockets int) bool {
 	if l.lacksRoom.Len() > 0 {
 		return false
 	}
 	if l.bound == nil && l.hung == 0 && !l.lastSlots.inUse(l.sched.now) {
-		return l.held+l.pinned+sockets <= l.max
+		l.plainMax = l.max - l.pinned
 	}
 	return l.hasRoomFor(need{sockets: sockets})
 }
 
-// hold counts what callers take or give back.
-func (l *Limit) hold(units int) {
-	l.held += units
-	if units < 0 && l.lacksRoom.Len()+len(l.parts) > 0 {
+// giveBack counts what callers no longer hold.
+func (l *Limit) giveBack(units int) {
+	if l.held -= units; l.lacksRoom.Len()+len(l.parts) > 0 {
 		l.wake()
 	}
 }
@@ -170,6 +176,7 @@ func (l *Limit) wake() {
 
 // changed is for any change that may let a waiter pass, or a dial begin, or that calls for a close.
 func (l *Limit) changed() {
+	l.plainMax = 0
 	l.wake()
 	if q := l.lacksClose.First(); q != nil {
 		q.markReady()

@@ -23,6 +23,7 @@ type Check struct {
 // [Lane.Wait] again, and then goes first.
 func (c *Conn) Checked(r *Request, k Check) (lent bool, why CloseReason) {
 	p, l, now := c.pool, c.lane, c.now()
+	c.endRace()
 	if k.Adopted {
 		c.adopted(k.Session)
 	}
@@ -87,6 +88,7 @@ func (c *Conn) PingsApart() bool { return c.pool.server.health.CutsPingsOff(c.no
 // Report its end with [Conn.OrphanChecked].
 func (c *Conn) Orphan(began Time) (timeLeft time.Duration) {
 	speed, now := &c.pool.server.health, c.now()
+	c.endRace()
 	c.endLoan()
 	c.setState(readying, c.lane)
 	speed.PingCutOff(now)
@@ -149,6 +151,12 @@ func (p *Pool) reviewRaces() {
 func (c *Conn) giveUpPing() {
 	c.recount(func() { c.pingGivenUp = true })
 	c.pool.sched.answer(Answer{Kind: GiveUpPing, Conn: c})
+}
+
+func (c *Conn) endRace() {
+	if c.pingGivenUp {
+		c.recount(func() { c.pingGivenUp = false })
+	}
 }
 
 // givesUpPing decides when a late ping is given up, and its connection closed. That makes room

@@ -153,7 +153,7 @@ func (q *queue) advance() {
 func (q *queue) waitIn(l *Limit, heap *intrusive.Heap[queue]) {
 	if q.waitsIn != heap {
 		q.stopWaiting()
-		q.heldUpAt, q.waitsIn = l, heap
+		q.heldUpAt, q.waitsIn, l.plainMax = l, heap, 0
 		heap.Set(&q.waiting, q.rank)
 	}
 }
