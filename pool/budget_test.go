@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -135,12 +136,12 @@ func TestLimitsChangeWhileRunning(t *testing.T) {
 			p := r.pool("a", new(fake), pool.Options{})
 			held := r.hold(p, 2)
 			r.fill(p, 2)
-			r.must(set(r, p, 1))
+			must.OK(r, set(r, p, 1))
 			equal(r, name+": idle ones go at once", r.info().Sockets, 2)
 			c := start(r.Context(), p)
 			held[0].Release()
 			equal(r, name+": a returned one goes too", r.info().Sockets == 1 && c.waiting(), true)
-			r.must(set(r, p, 0))
+			must.OK(r, set(r, p, 0))
 			equal(r, name+": served once it is raised", c.served(), true)
 		})
 	}
@@ -148,8 +149,8 @@ func TestLimitsChangeWhileRunning(t *testing.T) {
 
 func TestServerNames(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		r.must(r.reg.SetServerLimit("db", 7))
-		r.must(r.reg.SetServerLimit("primary", 1))
+		must.OK(r, r.reg.SetServerLimit("db", 7))
+		must.OK(r, r.reg.SetServerLimit("primary", 1))
 		r.pool("a@db:1", new(fake), pool.Options{})
 		r.pool("a@db:2", new(fake), pool.Options{})
 		equal(r, "the first on that host", r.info().Servers[0], pool.ServerInfo{Server: "db:1", Limit: 7})
@@ -170,7 +171,7 @@ func TestADriverSetsOnlyTheDefaultBudget(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		r.pool("a", new(roomy), pool.Options{})
 		equal(r, "by default", r.info().Servers[0].Limit, 500)
-		r.must(r.reg.SetMaxConnsPerServer(60))
+		must.OK(r, r.reg.SetMaxConnsPerServer(60))
 		equal(r, "configured", r.info().Servers[0].Limit, 60)
 	})
 }
@@ -249,7 +250,7 @@ func TestWaitersAreCapped(t *testing.T) {
 func TestAShareCapsItsServer(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		share, err := r.reg.NewShare("db:1")
-		r.must(err)
+		must.OK(r, err)
 		_, err = r.reg.NewShare("DB:1")
 		is(r, err, nil, "already")
 
@@ -278,7 +279,7 @@ func TestAVacatedShareHoldsUntilAnotherIsSet(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		newShare := func() *pool.Share {
 			share, err := r.reg.NewShare("db:1")
-			r.must(err)
+			must.OK(r, err)
 			return share
 		}
 		first := newShare()
@@ -296,7 +297,7 @@ func TestAVacatedShareHoldsUntilAnotherIsSet(t *testing.T) {
 
 func TestOversizedBudgetsWarnOnce(t *testing.T) {
 	run(t, pool.Config{MaxConns: pool.Unlimited}, func(r *rig) {
-		r.must(r.reg.SetMaxConns(pool.Unlimited))
+		must.OK(r, r.reg.SetMaxConns(pool.Unlimited))
 		r.hold(r.pool("a@big:1", &fake{limits: pool.ServerLimits{MaxConns: 100}}, pool.Options{}), 2)
 		r.hold(r.pool("a@small:1", &fake{limits: pool.ServerLimits{MaxConns: 99}}, pool.Options{}), 2)
 		contains(r, r.logged(), "open-file limit", "server=small:1 budget=100 server_limit=99")

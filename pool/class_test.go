@@ -7,12 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
 func (r *rig) class(name string, c pool.Class) context.Context {
 	r.Helper()
-	r.must(r.reg.SetClass(name, c))
+	must.OK(r, r.reg.SetClass(name, c))
 	return pool.WithClass(r.Context(), name)
 }
 
@@ -33,9 +34,9 @@ func TestABatchJobLeavesInteractiveWorkAlone(t *testing.T) {
 		pass(time.Second)
 		all := offer(2000, 2*time.Second, func(i int) error { return query(r.Context(), pick(i), 0) })()
 		r.allServed("interactive", all)
-		atMost(r, "the longest wait, where a close and a dial take 2.5 ms", all.took(1), 5*ms)
+		atMost(r, "the longest wait, where a close and a dial take 2.5 ms", all.Took(1), 5*ms)
 		equal(r, "held by the job", r.held("batch"), 20)
-		atLeast(r, "served of the job", job().served(), 2900)
+		atLeast(r, "served of the job", job().Served(), 2900)
 	})
 }
 
@@ -116,7 +117,7 @@ func TestClassesWithinAShare(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		health, batch := r.class("health", pool.Class{Reserved: 10}), r.class("batch", pool.Class{Max: 3})
 		share, err := r.reg.NewShare("db:1")
-		r.must(err)
+		must.OK(r, err)
 		share.Set(4)
 		equal(r, "an idle process's demand", share.Usage().Demand, 0)
 		p := r.pool("a", new(fake), pool.Options{})
@@ -169,7 +170,7 @@ func TestAHeavyWaiterThatItsClassCannotFitLetsOthersPass(t *testing.T) {
 		held := r.hold(light, 2)
 		pass(time.Minute)
 		heavy := start(r.Context(), r.pool("heavy", &fake{weight: 8}, pool.Options{}))
-		r.must(queryWithin(r.Context(), ms, light, 0))
+		must.OK(r, queryWithin(r.Context(), ms, light, 0))
 		held[0].Release()
 		pass(100 * ms)
 		equal(r, "served once it can fit", heavy.served(), true)
@@ -178,10 +179,10 @@ func TestAHeavyWaiterThatItsClassCannotFitLetsOthersPass(t *testing.T) {
 
 func TestALoweredMaxHoldsForAKeyAtItsMaxOpen(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		r.must(r.reg.SetClass("batch", pool.Class{Max: 2}))
+		must.OK(r, r.reg.SetClass("batch", pool.Class{Max: 2}))
 		p := r.pool("a", new(fake), pool.Options{MaxOpen: 2, Class: "batch"})
 		leases, next := r.hold(p, 2), start(r.Context(), p)
-		r.must(r.reg.SetClass("batch", pool.Class{Max: 1}))
+		must.OK(r, r.reg.SetClass("batch", pool.Class{Max: 1}))
 		leases[0].Release()
 		equal(r, "waiting while one is held", next.waiting(), true)
 		leases[1].Release()

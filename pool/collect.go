@@ -131,7 +131,7 @@ func (s *server) infoLocked() ServerInfo {
 		info.LastError = state.LastFailure.Error()
 	}
 	if sh := s.share; sh != nil {
-		info.Share = &ShareInfo{Sockets: publicCount(sh.sockets), Demand: sh.demand, Healthy: sh.healthy}
+		info.Share = &ShareInfo{Sockets: publicCount(sh.sockets), Demand: sh.demand, Healthy: sh.healthy && !s.reg.isHostListLocked(s.name)}
 	}
 	return info
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -22,9 +23,9 @@ func TestAMatchSelectsKeys(t *testing.T) {
 		{User: "app", Database: "shop"}: true, {User: "app", Database: "other"}: false,
 	} {
 		run(t, pool.Config{}, func(r *rig) {
-			r.must(r.reg.Block(m))
+			must.OK(r, r.reg.Block(m))
 			p, err := pool.For(key, new(fake), pool.Options{Registry: r.reg, Server: "primary"})
-			r.must(err)
+			must.OK(r, err)
 			equal(r, fmt.Sprint("blocked by ", m), query(r.Context(), p, 0) != nil, selects)
 		})
 	}
@@ -43,8 +44,8 @@ func TestBadControlsAreNamed(t *testing.T) {
 		is(r, r.reg.Cap(pool.Match{User: "a"}, -2), nil, "cap is -2")
 		is(r, r.reg.Pause(r.Context(), ""), nil, "empty")
 		for i := range 1024 {
-			r.must(r.reg.Cap(pool.Match{User: fmt.Sprint(i)}, 1))
-			r.must(r.reg.Block(pool.Match{User: fmt.Sprint(i)}))
+			must.OK(r, r.reg.Cap(pool.Match{User: fmt.Sprint(i)}, 1))
+			must.OK(r, r.reg.Block(pool.Match{User: fmt.Sprint(i)}))
 		}
 		is(r, r.reg.Cap(pool.Match{User: "a"}, 1), nil, "1024")
 		is(r, r.reg.Block(pool.Match{User: "a"}), nil, "1024")
@@ -57,7 +58,7 @@ func TestACapHoldsAcrossPoolsPresentAndFuture(t *testing.T) {
 		old := r.pool("a", f, pool.Options{})
 		held := r.hold(old, 6)
 		r.fill(old, 4)
-		r.must(r.reg.Cap(culprit, 4))
+		must.OK(r, r.reg.Cap(culprit, 4))
 		equal(r, "idle ones go at once", r.info().Caps[0], pool.CapInfo{Match: culprit, Sockets: 6, Limit: 4})
 
 		elsewhere := r.pool("a@other:1", f, pool.Options{MaxOpen: 4})
@@ -73,7 +74,7 @@ func TestACapHoldsAcrossPoolsPresentAndFuture(t *testing.T) {
 		is(r, query(r.Context(), r.pool("a", &fake{weight: 5}, pool.Options{PersistID: "x"}), 0), pool.ErrTooHeavy, "cap")
 
 		waiters := []*call{start(r.Context(), old), start(r.Context(), elsewhere)}
-		r.must(r.reg.Cap(culprit, 0))
+		must.OK(r, r.reg.Cap(culprit, 0))
 		equal(r, "served once it is lifted", waiters[0].served() && waiters[1].served(), true)
 		equal(r, "caps", len(r.info().Caps), 0)
 	})
@@ -81,7 +82,7 @@ func TestACapHoldsAcrossPoolsPresentAndFuture(t *testing.T) {
 
 func TestKeysTakeTurnsUnderACap(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		r.must(r.reg.Cap(pool.Match{Server: "db"}, 1))
+		must.OK(r, r.reg.Cap(pool.Match{Server: "db"}, 1))
 		equal(r, "served", quietKeyIsNext(r, r.pool("a", new(fake), pool.Options{}), r.pool("b", new(fake), pool.Options{})), true)
 	})
 }
@@ -92,8 +93,8 @@ func TestABlockRefusesCallersAndRetiresConnections(t *testing.T) {
 		p, warm := r.pool("a", f, pool.Options{MaxOpen: 1}), r.pool("a", f, pool.Options{MinIdle: 2})
 		lease, waiter := r.acquire(p), start(r.Context(), p)
 		r.fill(warm, 1)
-		r.must(r.reg.Block(m))
-		r.must(r.reg.Block(m))
+		must.OK(r, r.reg.Block(m))
+		must.OK(r, r.reg.Block(m))
 		equal(r, "waiting", waiter.waiting(), false)
 		is(r, waiter.err, pool.ErrBlocked, "fake a@db:1", "Unblock")
 		is(r, query(r.Context(), warm, 0), pool.ErrBlocked)
@@ -105,8 +106,8 @@ func TestABlockRefusesCallersAndRetiresConnections(t *testing.T) {
 		equal(r, "counted", r.stats().Failures["blocked"], 2)
 
 		is(r, r.reg.Unblock(pool.Match{Server: "db"}), nil, `unblock user "a" instead`)
-		r.must(r.reg.Unblock(m))
-		r.must(r.reg.Unblock(m))
+		must.OK(r, r.reg.Unblock(m))
+		must.OK(r, r.reg.Unblock(m))
 		r.acquire(p)
 	})
 }
@@ -125,7 +126,7 @@ func TestRetireReplacesOnlyWhatMatches(t *testing.T) {
 		a, b := r.pool("a", new(fake), pool.Options{}), r.pool("b", new(fake), pool.Options{})
 		held := r.acquire(a)
 		inUse, idle, other := held.Conn(), r.fill(a, 1)[0], r.fill(b, 1)[0]
-		r.must(r.reg.Retire(pool.Match{User: "a"}))
+		must.OK(r, r.reg.Retire(pool.Match{User: "a"}))
 		pass(0)
 		equal(r, "closed", [3]bool{inUse.closed.Load(), idle.closed.Load(), other.closed.Load()}, [3]bool{false, true, false})
 		held.Release()
@@ -152,7 +153,7 @@ func TestKillEndsLeasesAndFreesTheirRoom(t *testing.T) {
 		b := r.pool("b", f, pool.Options{})
 		bystander, waiter := r.acquire(b), start(r.Context(), b)
 		n, err := r.reg.Kill(pool.Match{User: "a"})
-		r.must(err)
+		must.OK(r, err)
 		equal(r, "served", waiter.served(), true)
 		equal(r, "ended and aborted before the close", [2]int{n, int(f.aborted.Load())}, [2]int{2, 2})
 		equal(r, "closed", [2]bool{leases[0].Conn().closed.Load(), bystander.Conn().closed.Load()}, [2]bool{true, false})
@@ -167,14 +168,14 @@ func TestOffboardingEndsAPoolWithMinIdle(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		f := new(fake)
 		p := r.pool("a", f, pool.Options{MinIdle: 2})
-		r.must(p.SetMaxOpen(5))
+		must.OK(r, p.SetMaxOpen(5))
 		lease := r.acquire(p)
 		time.AfterFunc(time.Second, func() {
 			is(r, query(r.Context(), p, 0), pool.ErrBlocked, "off-boarded")
 			lease.Release()
 		})
 		began := time.Now()
-		r.must(r.reg.Offboard(r.Context(), pool.Match{User: "a"}))
+		must.OK(r, r.reg.Offboard(r.Context(), pool.Match{User: "a"}))
 		equal(r, "time taken", time.Since(began), time.Second)
 		equal(r, "pools", len(r.reg.Info().Pools), 0)
 		dials := f.dials.Load()
@@ -201,25 +202,25 @@ func TestAPausedServerRestartsWithoutAFailure(t *testing.T) {
 		pick := r.pools(150, f, pool.Options{PingAfter: pool.Never, MinIdle: 1})
 		load := offer(500, 6*time.Second, func(i int) error { return queryWithin(r.Context(), 5*time.Second, pick(i), 50*ms) })
 		pass(time.Second)
-		r.must(r.reg.Pause(r.Context(), "db"))
+		must.OK(r, r.reg.Pause(r.Context(), "db"))
 		equal(r, "open", f.open.Load(), 0)
 		down.Store(true)
 		pass(2 * time.Second)
 		is(r, queryWithin(r.Context(), time.Second, pick(0), 0), pool.ErrTimeout, "paused", "Resume")
 		equal(r, "shown", r.info().Servers[0].Paused && r.info().Pools[0].Full == pool.LimitPause, true)
 		down.Store(false)
-		r.must(r.reg.Resume("db:1"))
+		must.OK(r, r.reg.Resume("db:1"))
 		r.allServed("requests", load())
 	})
 }
 
 func TestAPauseSaysWhatHasNotDrained(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		r.must(r.reg.Pause(r.Context(), "db"))
+		must.OK(r, r.reg.Pause(r.Context(), "db"))
 		p := r.pool("a", new(fake), pool.Options{})
 		early := start(r.Context(), p)
 		equal(r, "a server that was not in use is paused", early.waiting(), true)
-		r.must(r.reg.Resume("db"))
+		must.OK(r, r.reg.Resume("db"))
 		equal(r, "served", early.served(), true)
 
 		is(r, r.reg.Pause(r.within(time.Second), "db"), context.DeadlineExceeded, "1 sockets", "Registry.Kill")
@@ -233,10 +234,10 @@ func TestAPauseOutlastsABackoff(t *testing.T) {
 		f := &fake{onDial: failingFor(time.Second, errRefused)}
 		p := r.pool("a", f, pool.Options{})
 		offer(100, time.Second, func(int) error { return query(r.Context(), p, 0) })()
-		r.must(r.reg.Pause(r.Context(), "db"))
+		must.OK(r, r.reg.Pause(r.Context(), "db"))
 		waiter := start(r.Context(), p)
 		equal(r, "waiting", waiter.waiting(), true)
-		r.must(r.reg.Resume("db"))
+		must.OK(r, r.reg.Resume("db"))
 		pass(20 * ms)
 		equal(r, "served", waiter.served(), true)
 	})
@@ -246,7 +247,7 @@ func TestEverySettingOfARegistryCanBeChanged(t *testing.T) {
 	run(t, pool.Config{Logger: slog.New(slog.DiscardHandler)}, func(r *rig) {
 		r.reg.SetLogger(slog.New(slog.NewTextHandler(r, nil)))
 		r.reg.SetLogger(r.reg.Logger())
-		r.must(r.reg.SetMaxWaiters(1))
+		must.OK(r, r.reg.SetMaxWaiters(1))
 		is(r, r.reg.SetMaxWaiters(-2), nil, "MaxWaiters")
 		is(r, r.reg.SetMaxDialsPerServer(-2), nil, "MaxDialsPerServer")
 		p := r.pool("a", new(fake), pool.Options{MaxOpen: 1})

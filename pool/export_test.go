@@ -30,3 +30,8 @@ func (r *Registry) moveEpoch(to time.Time) {
 	synctest.Wait()
 	r.epoch = to
 }
+
+// ForTenant returns the pool that a router would use.
+func (p *Pool[C]) ForTenant(tenant driverapi.Tenant) *Pool[C] {
+	return p.Port().ForTenant(tenant).(port[C]).Pool
+}

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -137,7 +138,7 @@ func run(t *testing.T, cfg pool.Config, test func(r *rig)) {
 		}
 		var err error
 		r.reg, err = pool.NewRegistry(cfg)
-		r.must(err)
+		must.OK(r, err)
 		defer func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 			defer cancel()
@@ -163,13 +164,6 @@ func (r *rig) logged() string {
 	return r.log.String()
 }
 
-func (r *rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
 func (r *rig) pool(name string, c pool.Connector[*fakeConn], opts pool.Options) *fakePool {
 	r.Helper()
 	return r.poolOf(keyOf(name), c, opts)
@@ -179,7 +173,7 @@ func (r *rig) poolOf(key keyhash.Key, c pool.Connector[*fakeConn], opts pool.Opt
 	r.Helper()
 	opts.Registry = r.reg
 	p, err := pool.For(key, c, opts)
-	r.must(err)
+	must.OK(r, err)
 	return p
 }
 
@@ -189,7 +183,7 @@ func (*rig) port(p *fakePool) driverapi.Port[fakeLease] { return p.Port() }
 func (r *rig) acquire(p *fakePool) fakeLease {
 	r.Helper()
 	lease, err := p.Acquire(r.Context())
-	r.must(err)
+	must.OK(r, err)
 	return lease
 }
 

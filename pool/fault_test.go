@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -66,7 +67,7 @@ func TestCallersCanWaitThroughTheBackoff(t *testing.T) {
 			is(r, err, cause, "waited 10s", "the last failure was dial db:1")
 			contains(r, r.info().Pools[0].LastError, cause.Error())
 			_, err = p.Acquire(r.within(52 * time.Second))
-			r.must(err)
+			must.OK(r, err)
 			equal(r, "the last error", r.info().Pools[0].LastError, "")
 		})
 	}
@@ -186,7 +187,7 @@ func TestAFullServerOrAccountGivesUpAnIdleConnection(t *testing.T) {
 			f := capped(2, refusal)
 			r.fill(r.pool("a", f, pool.Options{}), 2)
 			_, err := r.pool("a", f, pool.Options{PersistID: "x"}).Acquire(r.within(time.Second))
-			r.must(err)
+			must.OK(r, err)
 		})
 	}
 }
@@ -210,7 +211,7 @@ func TestAServerThatWasFullIsTriedAgain(t *testing.T) {
 		_, err := p.Acquire(r.within(500 * time.Millisecond))
 		is(r, err, errFull, "the server itself is full (1 of 1")
 		_, err = p.Acquire(r.within(6 * time.Second))
-		r.must(err)
+		must.OK(r, err)
 	})
 }
 
@@ -305,14 +306,14 @@ func TestShutdownDrainsLeases(t *testing.T) {
 		time.AfterFunc(time.Second, lease.Release)
 
 		began := time.Now()
-		r.must(r.reg.Shutdown(r.Context()))
+		must.OK(r, r.reg.Shutdown(r.Context()))
 		equal(r, "time taken", time.Since(began), time.Second)
 		equal(r, "open", f.open.Load(), 0)
 		for _, c := range []*call{waiter, dialing, start(r.Context(), p)} {
 			equal(r, "waiting", c.waiting(), false)
 			is(r, c.err, pool.ErrShutdown)
 		}
-		r.must(r.reg.Shutdown(r.Context()))
+		must.OK(r, r.reg.Shutdown(r.Context()))
 		equal(r, "log", r.logged(), "")
 	})
 }
@@ -352,7 +353,7 @@ func TestNothingIsClosedForADialThatCannotStart(t *testing.T) {
 		for _, name := range []string{"a", "b"} {
 			is(r, start(r.Context(), r.pool(name, &fake{onDial: func(context.Context) error { return errRefused }}, pool.Options{})).err, errRefused)
 		}
-		r.must(r.reg.SetMaxConnsPerServer(2))
+		must.OK(r, r.reg.SetMaxConnsPerServer(2))
 		c := start(r.Context(), busy)
 		equal(r, "closed during the back-off", c.waiting() && idle.closed.Load(), false)
 		pass(time.Second)

@@ -98,7 +98,8 @@ type ServerInfo struct {
 type ShareInfo struct {
 	// Sockets is the cap, or Unlimited. Demand is the last [Usage.Demand].
 	Sockets, Demand int
-	// Healthy tells whether the process is in touch with its fleet.
+	// Healthy tells whether the process is in touch with its fleet. It is false also if the
+	// server's name has turned out to be a list of MySQL hosts, which the share does not limit.
 	Healthy bool
 }
 

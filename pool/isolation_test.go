@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -39,17 +40,24 @@ func TestAStaleClockLosesNoWakeUp(t *testing.T) {
 }
 
 func TestStuckKeysCannotKeepAllDialTurns(t *testing.T) {
-	run(t, pool.Config{}, func(r *rig) {
-		stuck := &fake{onDial: func(ctx context.Context) error { <-ctx.Done(); return errDenied }}
-		for i := range 8 {
-			start(r.Context(), r.pool(strconv.Itoa(i%2), stuck, pool.Options{}))
-		}
-		began := time.Now()
-		r.acquire(r.pool("healthy", new(fake), pool.Options{}))
-		if d := time.Since(began); d > time.Second {
-			r.Errorf("the healthy key waited %v", d)
-		}
-	})
+	for name, tc := range map[string]struct {
+		stuckDials int
+		longest    time.Duration
+	}{"the few of a server that may be down": {8, 100 * ms}, "all 64": {64, time.Second}} {
+		run(t, pool.Config{}, func(r *rig) {
+			if tc.stuckDials > 8 {
+				r.acquire(r.pool("first", new(fake), pool.Options{})) // It shows that the server is up.
+			}
+			stuck := &fake{onDial: func(ctx context.Context) error { <-ctx.Done(); return errDenied }}
+			for i := range tc.stuckDials {
+				start(r.Context(), r.pool(strconv.Itoa(i/4), stuck, pool.Options{}))
+			}
+			equal(r, "stuck dials", stuck.dials.Load(), int64(tc.stuckDials))
+			began := time.Now()
+			r.acquire(r.pool("healthy", new(fake), pool.Options{}))
+			atMost(r, "the healthy key's wait, with turns taken: "+name, time.Since(began), tc.longest)
+		})
+	}
 }
 
 func TestAStuckKeyCannotKeepTheServersProbe(t *testing.T) {
@@ -184,29 +192,20 @@ func TestEvictionsOverlap(t *testing.T) {
 	})
 }
 
-func TestOnlyADistantServerHasManyConnectionsClosedAhead(t *testing.T) {
+func TestADistantServerReplacesManyConnectionsSideBySide(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		for _, tc := range []struct {
-			login  time.Duration
-			closes int
-		}{{ms, 4}, {40 * ms, 64}, {5 * ms, 10}} {
-			f := loginsTake(tc.login)
-			opts := pool.Options{PersistID: tc.login.String(), MaxOpen: 100}
-			r.fill(r.pool("old", f, opts), 100)
-			var callers []*call
-			for i := range 100 {
-				callers = append(callers, start(r.Context(), r.pool(strconv.Itoa(i), f, opts)))
-			}
-			closing := 0
-			for _, p := range r.info().Pools {
-				closing += p.Closing
-			}
-			equal(r, "closes with logins of "+tc.login.String(), closing, tc.closes)
-			pass(2 * time.Second)
-			for _, c := range callers {
-				c.lease.Discard()
-			}
+		const roundTrip = 10 * ms
+		f := loginsTake(4 * roundTrip)
+		f.onClose = func(*fakeConn) { time.Sleep(roundTrip) }
+		r.fill(r.pool("old", f, pool.Options{MaxOpen: 100}), 100)
+		began := time.Now()
+		var callers sync.WaitGroup
+		for i := range 100 {
+			p := r.pool(strconv.Itoa(i), f, pool.Options{})
+			callers.Go(func() { r.acquire(p) })
 		}
+		callers.Wait()
+		atMost(r, "time until 100 new tenants are served", time.Since(began), 12*roundTrip)
 	})
 }
 
@@ -220,7 +219,7 @@ func TestSlowClosesEvictNoMoreThanNeeded(t *testing.T) {
 				f := &fake{onClose: func(*fakeConn) { time.Sleep(closeTakes) }}
 				p := r.pool("a", f, pool.Options{MaxOpen: 100})
 				r.fill(p, 100)
-				r.must(lower(r, p))
+				must.OK(r, lower(r, p))
 				pass(2 * time.Second)
 				r.fill(p, 50)
 				pass(time.Minute)
@@ -249,7 +248,7 @@ func TestPoolsThatCannotWarmUpAreForgotten(t *testing.T) {
 func TestAWaiterHeavierThanTheShareBlocksNobody(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		sh, err := r.reg.NewShare("db:1")
-		r.must(err)
+		must.OK(r, err)
 		sh.Set(2)
 		start(r.Context(), r.pool("heavy", &fake{weight: 3}, pool.Options{}))
 		if _, err := r.pool("light", new(fake), pool.Options{}).Acquire(r.within(5 * time.Second)); err != nil {
@@ -274,6 +273,7 @@ func TestResetEndsTheKeysBackoff(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		p := r.pool("a", &fake{onDial: failingFor(3*time.Second, errDenied)}, pool.Options{})
 		offer(1000, 3*time.Second, func(int) error { return query(r.Context(), p, 0) })()
+		pass(10 * ms) // The last request may have come just before the fault ended.
 		p.Reset()
 		equal(r, "back-off", r.info().Pools[0].Backoff, 0)
 		r.acquire(p)
@@ -326,7 +326,7 @@ func TestOneKeysNetworkErrorStaysItsOwn(t *testing.T) {
 				refused := offer(500, 5*time.Second, func(i int) error { return query(r.Context(), pools[i%len(pools)], 0) })
 				pick := r.pools(100, loginsTake(ms), pool.Options{})
 				r.allServed("the others", offer(20, 5*time.Second, func(i int) error { return query(r.Context(), pick(i), ms) })())
-				equal(r, "served of the bad ones", refused().served(), 0)
+				equal(r, "served of the bad ones", refused().Served(), 0)
 			})
 		})
 	}
@@ -342,7 +342,7 @@ func TestStuckOrSlowLoginsDoNotHoldAHealthyServerBack(t *testing.T) {
 			pick := r.pools(2000, loginsTake(10*ms), pool.Options{})
 			all := offer(500, 4*time.Second, func(i int) error { return queryWithin(r.Context(), 2*time.Second, pick(i), ms) })()
 			r.allServed("the others", all)
-			atMost(r, "their median", all.took(0.5), 15*ms)
+			atMost(r, "their median", all.Took(0.5), 15*ms)
 		})
 	}
 }
@@ -363,7 +363,7 @@ func TestLoginsInFlightAreASetting(t *testing.T) {
 		for i := range 20 {
 			start(r.Context(), r.pool(fmt.Sprint("more", i), f, pool.Options{}))
 		}
-		r.must(r.reg.SetMaxDialsPerServer(pool.Unlimited))
+		must.OK(r, r.reg.SetMaxDialsPerServer(pool.Unlimited))
 		pass(0)
 		equal(r, "dials once it is lifted", f.dials.Load(), 1+6+20)
 	})
@@ -376,8 +376,8 @@ func TestALimitOnLoginsPerHourClosesNoWorkingConnections(t *testing.T) {
 		f.onDial = func(context.Context) error { return errAccount }
 		p := r.pool("a", f, pool.Options{PersistID: "x"})
 		for _, o := range offer(10, 10*time.Second, func(int) error { return query(r.Context(), p, 0) })() {
-			is(r, o.err, errAccount)
-			equal(r, "timed out", errors.Is(o.err, pool.ErrTimeout), false)
+			is(r, o.Err, errAccount)
+			equal(r, "timed out", errors.Is(o.Err, pool.ErrTimeout), false)
 		}
 		equal(r, "open", f.open.Load(), 9)
 	})

@@ -83,7 +83,9 @@ func (p *keyPool) registerLocked() {
 		r.routed[p.digest][p] = true
 	}
 	if p.hostList != "" {
-		r.hostLists[p.hostList]++
+		if r.hostLists[p.hostList]++; r.hostLists[p.hostList] == 1 {
+			r.warnOfSharedListLocked(p.hostList)
+		}
 	}
 	p.id, p.server = r.poolsByID.add(p), r.serverLocked(p.settings.server)
 	place := p.server.addPoolLocked(p)

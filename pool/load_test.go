@@ -3,69 +3,30 @@ package pool_test
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"strconv"
-	"sync"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/load"
 	"github.com/pconn/pconn/pool"
 )
 
 const ms = time.Millisecond
 
-// outcome is how one request of a load ended.
-type outcome struct {
-	at, took time.Duration
-	err      error
-}
-
-type outcomes []outcome
-
 // offer starts requests at random, at a mean rate that does not slow down when they do.
 // The function that it returns waits for their end.
-func offer(perSecond float64, d time.Duration, request func(i int) error) (wait func() outcomes) {
-	var mu sync.Mutex
-	var all outcomes
-	var requests sync.WaitGroup
-	began, random := time.Now(), rand.New(rand.NewPCG(uint64(perSecond), 1))
-	requests.Go(func() {
-		for i := 0; time.Since(began) < d; i++ {
-			requests.Go(func() {
-				asked := time.Now()
-				err := request(i)
-				mu.Lock()
-				defer mu.Unlock()
-				all = append(all, outcome{asked.Sub(began), time.Since(asked), err})
-			})
-			time.Sleep(time.Duration(random.ExpFloat64() / perSecond * float64(time.Second)))
-		}
-	})
-	return func() outcomes { requests.Wait(); return all }
+func offer(perSecond float64, d time.Duration, request func(i int) error) (wait func() load.Outcomes) {
+	plan := load.Plan{PerSecond: perSecond, For: d, Seed: uint64(perSecond)}
+	return plan.Start(context.Background(), func(_ context.Context, i int) error { return request(i) })
 }
 
-// since leaves out the requests that arrived before then.
-func (o outcomes) since(at time.Duration) outcomes {
-	return slices.DeleteFunc(slices.Clone(o), func(r outcome) bool { return r.at < at })
-}
-
-func (o outcomes) failed() outcomes {
-	return slices.DeleteFunc(slices.Clone(o), func(r outcome) bool { return r.err == nil })
-}
-
-func (o outcomes) served() int { return len(o) - len(o.failed()) }
-
-// took returns the time within which that part of the requests ended.
-func (o outcomes) took(part float64) time.Duration {
-	sorted := slices.SortedFunc(slices.Values(o), func(a, b outcome) int { return int(a.took - b.took) })
-	return sorted[int(part*float64(len(o)-1))].took
-}
-
-func (r *rig) allServed(what string, o outcomes) {
+func (r *rig) allServed(what string, o load.Outcomes) {
 	r.Helper()
-	if failed := o.failed(); len(failed) > 0 || len(o) == 0 {
+	if failed := o.Failed(); len(failed) > 0 || len(o) == 0 {
 		r.Errorf("%s: %d of %d failed, first %+v", what, len(failed), len(o), failed[:min(1, len(failed))])
 	}
 }
+
+func partServed(o load.Outcomes) float64 { return float64(o.Served()) / float64(len(o)) }
 
 func atLeast[T int | uint64 | float64](r *rig, what string, got, want T) {
 	r.Helper()

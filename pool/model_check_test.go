@@ -38,12 +38,12 @@ func (m *model) checkOrder() {
 		switch {
 		case !c.ended:
 			overloaded := len(m.gaveUp) >= 4 && c.arrived.Sub(m.gaveUp[len(m.gaveUp)-1]) < 5*time.Second
-			passed[in] = passed[in] || !c.disturbed() && !overloaded
+			passed[in] = passed[in] || !c.disturbed() && !overloaded && c.parent == nil
 			continue
 		case c.err == nil:
 			m.holding = append(m.holding, c)
 			m.served++
-			if passed[in] {
+			if passed[in] && c.parent == nil {
 				m.problem("a caller of %s was served before an older one", c.key.name)
 			}
 			if c.batch && m.heldByBatch(c.key.server) > m.batchMax {
@@ -87,6 +87,9 @@ func (m *model) checkNobodySleeps() {
 		m.problem("callers wait after Shutdown")
 	}
 	// A caller may wait behind an older one who lacks room, or one who has failed a ping.
+	if time.Since(m.nestedAt) < 45*time.Second {
+		quiet = false // A nested caller may have waited for WaitTimeout, and a last slot is kept back after that.
+	}
 	blocked, sleeping := map[string]bool{}, []*caller{}
 	for _, c := range m.waiting {
 		k := c.key
@@ -96,14 +99,14 @@ func (m *model) checkNobodySleeps() {
 			continue
 		}
 		// An idle connection is no free room while it is owed to a dial, or to a heavier waiter.
-		_, idle := m.sum(func(s *socket) bool { return s.key == k && s.idle() })
+		_, idle := m.sum(func(s *socket) bool { return s.key == k && s.idle() && !s.kept.Load() })
 		isOwed := slices.ContainsFunc(m.waiting, func(other *caller) bool {
 			return other.key != k && (other.key.weight > 1 || len(m.gates) > 0)
-		})
-		if idle > 0 && !c.disturbed() && !isOwed {
+		}) || slices.ContainsFunc(m.sockets, func(s *socket) bool { return len(s.spares) > 0 })
+		if idle > 0 && !c.disturbed() && !isOwed && time.Since(m.nestedAt) > 45*time.Second {
 			m.problem("a caller of %s waits beside an idle connection", k.name)
 		}
-		switch k.excess(func(s *socket) bool { return !s.idle() }, k.weight, 1) {
+		switch k.excess(func(s *socket) bool { return !s.idle() || s.kept.Load() }, k.weight, 1) {
 		case "":
 			sleeping = append(sleeping, c)
 		case "server":
@@ -122,7 +125,7 @@ func (m *model) checkNobodySleeps() {
 		}
 	}
 	for _, s := range m.sockets {
-		if limit := s.key.excess(func(s *socket) bool { return !s.closing }, 0, 0); s.idle() && limit != "" {
+		if limit := s.key.excess(func(s *socket) bool { return !s.closing }, 0, 0); s.idle() && !s.kept.Load() && limit != "" {
 			m.problem("a connection of %s is idle above the limit of its %s", s.key.name, limit)
 		}
 	}
@@ -154,6 +157,9 @@ func (m *model) checkCounters() {
 	want.sockets, _ = m.sum(anySocket)
 	_, want.idle = m.sum(func(s *socket) bool { return s.idle() || s.cleaning })
 	_, want.inUse = m.sum(func(s *socket) bool { return (s.loaned || s.pinging) && !s.closing })
+	if orphans := got.idle - want.idle; orphans > 0 && orphans <= pinging { // A ping without a caller counts as idle.
+		want.idle, want.inUse = got.idle, want.inUse-orphans
+	}
 	if got != want {
 		m.problem("the registry counts %+v, the world %+v", got, want)
 	}
@@ -164,6 +170,7 @@ func (m *model) checkCounters() {
 // waiting must be served all the same.
 func (m *model) checkNobodyStarves(t *rapid.T) {
 	m.openGates()
+	m.giveUpStakes(t)
 	for server, share := range m.shares {
 		m.locked(func() { m.share[server] = max(m.share[server], 4) })
 		share.Set(m.share[server])
@@ -194,6 +201,21 @@ func (m *model) checkNobodyStarves(t *rapid.T) {
 			m.giveBack(c, false)
 		}
 		time.Sleep(20 * ms)
+		m.check(t)
+	}
+}
+
+// giveUpStakes ends what would rightly keep others waiting for good.
+func (m *model) giveUpStakes(t *rapid.T) {
+	for _, s := range slices.Clone(m.sockets) {
+		for _, spare := range slices.Clone(s.spares) {
+			m.releaseSpare(s, spare)
+		}
+		if s.kept.Load() {
+			k := s.key
+			m.locked(k.retire)
+			k.pool.Reset()
+		}
 		m.check(t)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/pconn/pconn/internal/borrow"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/pool"
 )
@@ -34,6 +35,7 @@ func TestModel(t *testing.T) {
 			actions := map[string]func(*rapid.T){
 				"": m.check, "cancel": m.cancel, "spoil": m.spoil, "limit": m.limit, "reset": m.reset,
 				"wait": m.wait, "grow": m.grow, "fail": m.fail, "shutdown": m.shutdown, "control": m.control, "crowd": m.crowd,
+				"nest": m.nest, "extend": m.extend, "shrink": m.shrink, "keep": m.keep,
 			}
 			for i := range 4 {
 				n := strconv.Itoa(i)
@@ -59,6 +61,7 @@ type model struct {
 	served         uint64
 	arrived        int
 	stillSince     time.Time
+	nestedAt       time.Time
 	accountSockets int // at the last check
 	gaveUp         []time.Time
 }
@@ -66,6 +69,8 @@ type model struct {
 type caller struct {
 	key         *modelKey
 	batch       bool
+	task        *borrow.Ledger
+	parent      *caller // whose lease its scope held when it came, or nil
 	arrived     time.Time
 	patience    time.Duration
 	cancel      context.CancelFunc
@@ -107,7 +112,11 @@ func newModel(t *rapid.T) *model {
 			PingAfter: rapid.SampledFrom([]time.Duration{0, 0, time.Second}).Draw(t, "PingAfter"),
 		}
 		k.opts.IdleTimeout, k.opts.MaxLifetime = 40*time.Second, 2*time.Minute
-		k.pool, err = pool.For(key, pick(t, []pool.Connector[*socket]{k, k, cleanedKey{k}}), k.opts)
+		var connector pool.Connector[*socket] = cleanedKey{k}
+		if k.mayKeep = pick(t, []bool{true, true, false}); k.mayKeep {
+			connector = k
+		}
+		k.pool, err = pool.For(key, connector, k.opts)
 		noError(t, err)
 		w.keys = append(w.keys, k)
 		if m.shares[k.server] == nil {
@@ -147,6 +156,50 @@ func (m *model) acquire(t *rapid.T) {
 	})
 }
 
+// nest has a task of a scope ask for a connection, while its parent holds one.
+func (m *model) nest(t *rapid.T) {
+	m.arrive(&caller{key: pick(t, m.keys), parent: pick(t, m.holding), patience: pick(t, []time.Duration{time.Hour, 3 * time.Second})})
+	m.nestedAt = time.Now()
+}
+
+func (m *model) extend(t *rapid.T) {
+	s := pick(t, m.holding).socket
+	if s.killed || s.key.cost != driverapi.MoveOff {
+		t.Skip("it stays as it is")
+	}
+	m.locked(func() {
+		spare := new(spareSocket)
+		var ok bool
+		if spare.release, ok = pool.SlotOf(s.dialCtx).Extend(func() { m.locked(func() { spare.recalled = true }) }); !ok {
+			return
+		}
+		if limit := s.key.excess(anySocket, 1, -100); limit != "" {
+			m.problem("a spare socket of %s passes the limit of its %s", s.key.name, limit)
+		}
+		s.weight++
+		s.spares = append(s.spares, spare)
+	})
+}
+
+func (m *model) shrink(t *rapid.T) {
+	s := pick(t, slices.DeleteFunc(slices.Clone(m.sockets), func(s *socket) bool { return len(s.spares) == 0 }))
+	m.releaseSpare(s, pick(t, s.spares))
+}
+
+func (m *model) releaseSpare(s *socket, spare *spareSocket) {
+	m.locked(func() {
+		s.weight--
+		s.spares = without(s.spares, spare)
+	})
+	spare.release()
+}
+
+// keep has a borrower put something at stake in its session, or take it out.
+func (m *model) keep(t *rapid.T) {
+	s := pick(t, m.holding).socket
+	s.kept.Store(!s.kept.Load() && s.weight-len(s.spares) < 3 && s.key.mayKeep)
+}
+
 // crowd overloads a key with impatient callers.
 func (m *model) crowd(t *rapid.T) {
 	k := pick(t, m.keys)
@@ -163,6 +216,10 @@ func (m *model) arrive(c *caller) {
 	c.patience += time.Duration(m.arrived) // So that nothing else happens at the same instant.
 	var ctx context.Context
 	ctx, c.cancel = context.WithTimeout(context.Background(), c.patience)
+	if c.task = new(borrow.Ledger); c.parent != nil {
+		ctx = borrow.With(ctx, c.parent.task)
+	}
+	ctx = borrow.With(ctx, c.task)
 	if c.batch {
 		ctx = pool.WithClass(ctx, "batch")
 	}
@@ -209,7 +266,7 @@ func (m *model) control(t *rapid.T) {
 	case action == "kill":
 		m.locked(func() {
 			for _, s := range m.sockets {
-				s.killed = s.killed || s.key == k && s.loaned
+				s.killed = s.killed || s.key == k && (s.loaned || s.kept.Load() && s.idle())
 			}
 		})
 		_, err := m.reg.Kill(match)
@@ -248,6 +305,9 @@ func (m *model) end(t *rapid.T) {
 func (m *model) giveBack(c *caller, discard bool) {
 	m.holding = without(m.holding, c)
 	m.locked(func() { c.socket.loaned = false })
+	if discard {
+		c.socket.dirty.Store(true)
+	}
 	if discard {
 		c.lease.Discard()
 	}
@@ -302,7 +362,7 @@ func (m *model) wait(t *rapid.T) {
 
 func (m *model) grow(t *rapid.T) {
 	s := pick(t, m.sockets)
-	if s.closing || s.weight != 3 {
+	if s.closing || s.weight != 3 || len(s.spares) > 0 {
 		t.Skip("it stays as it is")
 	}
 	// The lock keeps the dials that this starts from running before the world knows.

@@ -50,6 +50,13 @@ type socket struct {
 	ready, closing   bool
 	pinging, loaned  bool
 	cleaning, killed bool
+	spares           []*spareSocket // they are part of its weight
+}
+
+// spareSocket is one that the model gives back when it likes, also long after its recall.
+type spareSocket struct {
+	release  func()
+	recalled bool
 }
 
 func (s *socket) idle() bool { return s.ready && !s.closing && !s.pinging && !s.loaned && !s.cleaning }
@@ -61,7 +68,7 @@ type modelKey struct {
 	*world
 	name, user, server string
 	cost               driverapi.MoveCost
-	blocked            bool
+	blocked, mayKeep   bool
 	grew               bool   // since the last check
 	retiredAt          uint64 // the number of the last dial before its Reset
 	weight             int
@@ -180,6 +187,10 @@ func (k *modelKey) Close(s *socket) error {
 	if s.closing || s.pinging || s.cleaning || s.loaned && !k.shutDown && !s.killed {
 		k.problem("a close of a connection of %s that is closed or in use", k.name)
 	}
+	hasCause := s.killed || s.dirty.Load() || s.dead.Load() || s.silent.Load() || s.number <= k.retiredAt || k.shutDown
+	if s.kept.Load() && !hasCause {
+		k.problem("a kept session of %s is closed for no fault of its own", k.name)
+	}
 	s.closing = true
 	k.closes++
 	err := k.pass(context.Background())
@@ -195,12 +206,17 @@ func (k *modelKey) Family() driverapi.Family {
 	return driverapi.Family{ID: keyhash.NewSecret("all"), Cost: k.cost}
 }
 
+func (*modelKey) Keeps(s *socket) bool { return s.kept.Load() }
+
 func (*modelKey) Movable(*socket) bool { return true }
 
 func (k *modelKey) Adopt(ctx context.Context, s *socket) error {
 	k.locked(func() {
 		if from := s.key; from.server != k.server || from.cost != k.cost || s.number <= max(k.retiredAt, from.retiredAt) {
 			k.problem("a connection moves from %s to %s, although it is retired or of another family", from.name, k.name)
+		}
+		if s.kept.Load() {
+			k.problem("a kept session of %s moves", s.key.name)
 		}
 		s.key, k.grew = k, true
 	})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
@@ -150,7 +151,7 @@ func TestWhatMustNotMoveIsClosedInstead(t *testing.T) {
 			return p
 		},
 		"a key that was retired before its first use": func(r family, _ *fakePool) *fakePool {
-			r.must(r.reg.Retire(pool.Match{User: "b"}))
+			must.OK(r, r.reg.Retire(pool.Match{User: "b"}))
 			return r.member("b")
 		},
 		"a connection that its connector pins": func(r family, idle *fakePool) *fakePool {
@@ -177,7 +178,7 @@ func TestARefusedTenantCostsOneWarmSocketABackoff(t *testing.T) {
 		denied := func(ctx context.Context) error { return errors.Join(sleep(ctx, ms), errDenied) }
 		bad := r.pool("bad", &tenant{fake: &fake{onDial: denied}, family: "one", cost: r.cost, onAdopt: denied}, pool.Options{})
 		for _, o := range offer(5000, 3*time.Second, func(int) error { return query(r.Context(), bad, 0) })() {
-			is(r, o.err, errDenied, "dial db:1")
+			is(r, o.Err, errDenied, "dial db:1")
 		}
 		equal(r, "warm sockets left", r.info().Pools[1].InPool, 19)
 		equal(r, "failed moves", r.stats().MoveErrors, 1)
@@ -254,7 +255,7 @@ func TestAMoveWhoseCallerLeavesIsFinishedByTheNext(t *testing.T) {
 func TestAMoveKeepsToTheTakersLimits(t *testing.T) {
 	eachCost(t, 4, func(r family) {
 		r.fill(r.member("a"), 4)
-		r.must(r.reg.Cap(pool.Match{User: "capped"}, 1))
+		must.OK(r, r.reg.Cap(pool.Match{User: "capped"}, 1))
 		small, _ := r.tenant("small", pool.Options{MaxOpen: 1})
 		for _, p := range []*fakePool{small, r.member("capped")} {
 			r.acquire(p)
@@ -287,7 +288,7 @@ func TestAMovedConnectionGoesBeforeTheServerDropsItsNewSession(t *testing.T) {
 
 func TestConnectionsMoveWithinAFullCap(t *testing.T) {
 	eachCost(t, 10, func(r family) {
-		r.must(r.reg.Cap(pool.Match{Server: "db"}, 1))
+		must.OK(r, r.reg.Cap(pool.Match{Server: "db"}, 1))
 		lease := r.acquire(r.member("a"))
 		waiter := start(r.Context(), r.member("b"))
 		lease.Release()
@@ -354,7 +355,7 @@ func TestAKeptSessionStaysWithItsOwner(t *testing.T) {
 		waiter := start(r.Context(), other)
 		pass(2 * time.Hour)
 		share, err := r.reg.NewShare("db:1")
-		r.must(err)
+		must.OK(r, err)
 		share.Set(0)
 		r.fill(owner, 1)
 		share.Remove()
@@ -371,10 +372,10 @@ func TestAKeptSessionsPingIsNotRaced(t *testing.T) {
 	eachCost(t, 10, func(r family) {
 		owner, session := r.keep("owner")
 		r.fake.onPing = func(*fakeConn) { time.Sleep(900 * ms) }
-		r.must(queryWithin(r.Context(), time.Second, owner, 0))
-		r.must(owner.SetMaxOpen(2))
+		must.OK(r, queryWithin(r.Context(), time.Second, owner, 0))
+		must.OK(r, owner.SetMaxOpen(2))
 		r.fake.onPing = func(*fakeConn) { time.Sleep(1100 * ms) }
-		r.must(query(r.Context(), owner, 0))
+		must.OK(r, query(r.Context(), owner, 0))
 		equal(r, "dials", r.stats().Dials, 1)
 		pass(time.Minute) // By then the server is no longer taken to be slow.
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -26,7 +27,7 @@ func TestOverloadLeavesTheCapacityInUse(t *testing.T) {
 	limits := map[string]func(*rig) func(int) *fakePool{
 		"MaxOpen": func(r *rig) func(int) *fakePool { return r.pools(1, loginsTake(ms), pool.Options{MaxOpen: 4}) },
 		"budget": func(r *rig) func(int) *fakePool {
-			r.must(r.reg.SetMaxConnsPerServer(4))
+			must.OK(r, r.reg.SetMaxConnsPerServer(4))
 			return r.pools(10, loginsTake(ms/10), pool.Options{})
 		},
 	}
@@ -43,7 +44,7 @@ func TestOverloadLeavesTheCapacityInUse(t *testing.T) {
 							defer cancel()
 							return query(ctx, pick(i), 20*ms)
 						})()
-						atLeast(r, "part of the capacity", float64(all.served())/capacity/lasts.Seconds(), 0.9)
+						atLeast(r, "part of the capacity", float64(all.Served())/capacity/lasts.Seconds(), 0.9)
 						equal(r, "overloaded", r.info().Servers[0].Overloaded, true)
 						pass(time.Minute)
 						equal(r, "overloaded a minute later", r.info().Servers[0].Overloaded, false)
@@ -64,13 +65,13 @@ func TestManyTenantsWithSlowLogins(t *testing.T) {
 				r.allServed("at 300 a second", all)
 				return
 			}
-			atLeast(r, "served a second", float64(all.served())/lasts.Seconds(), 1200)
+			atLeast(r, "served a second", float64(all.Served())/lasts.Seconds(), 1200)
 			stats, timeouts := r.stats(), uint64(0)
-			for _, o := range all.failed() {
-				if errors.Is(o.err, pool.ErrTimeout) {
+			for _, o := range all.Failed() {
+				if errors.Is(o.Err, pool.ErrTimeout) {
 					timeouts++
-					if o.at < lasts-time.Second && !strings.Contains(o.err.Error(), "logins are under way") {
-						r.Fatal("the error does not name the logins:", o.err)
+					if o.At < lasts-time.Second && !strings.Contains(o.Err.Error(), "logins are under way") {
+						r.Fatal("the error does not name the logins:", o.Err)
 					}
 				}
 			}
@@ -97,7 +98,7 @@ func TestNestedRequestsRecoverFromAStall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, pool.Config{}, func(r *rig) {
 				if tc.setUp != nil {
-					r.must(tc.setUp(r.reg))
+					must.OK(r, tc.setUp(r.reg))
 				}
 				pick, began := r.pools(tc.tenants, loginsTake(ms), pool.Options{}), time.Now()
 				all := offer(300, 15*time.Second, func(i int) error {
@@ -118,8 +119,8 @@ func TestNestedRequestsRecoverFromAStall(t *testing.T) {
 					time.Sleep(work)
 					return query(ctx, pick(i), ms)
 				})()
-				atLeast(r, "failed in the deadlock", len(all.failed()), 1)
-				r.allServed("from one deadline after the stall", all.since(stallAt+stall+deadline))
+				atLeast(r, "failed in the deadlock", len(all.Failed()), 1)
+				r.allServed("from one deadline after the stall", all.Since(stallAt+stall+deadline))
 			})
 		})
 	}
@@ -185,7 +186,7 @@ func TestWorkersWithOneContextAreNotNested(t *testing.T) {
 			}
 			workers.Wait()
 			atMost(r, "time for 5 s of work", time.Since(began), 5050*ms)
-			atLeast(r, "callers who gave up meanwhile", len(impatient().failed()), 10)
+			atLeast(r, "callers who gave up meanwhile", len(impatient().Failed()), 10)
 		})
 	}
 }
@@ -228,9 +229,9 @@ func TestSlowTenantsLeaveRoomForAQuietOne(t *testing.T) {
 			pass(time.Second)
 			all := offer(20, 4*time.Second, func(int) error { return queryWithin(r.Context(), time.Second, quiet, 0) })()
 			r.allServed("the quiet tenant", all)
-			atMost(r, fmt.Sprint("the wait of ", part, " of its callers"), all.took(part), 100*ms)
-			atMost(r, "the longest", all.took(1), 200*ms)
-			atLeast(r, "the others' part of the capacity", float64(slow().served())/500/6, 0.9)
+			atMost(r, fmt.Sprint("the wait of ", part, " of its callers"), all.Took(part), 100*ms)
+			atMost(r, "the longest", all.Took(1), 200*ms)
+			atLeast(r, "the others' part of the capacity", float64(slow().Served())/500/6, 0.9)
 		})
 	}
 }
@@ -258,12 +259,29 @@ func TestAKeyThatHoldsMoreIsNotStarved(t *testing.T) {
 		f := loginsTake(ms)
 		holder, pick := r.pool("holder", f, pool.Options{}), r.pools(500, f, pool.Options{})
 		r.acquire(holder)
-		crowd := offer(500, 5*time.Second, func(i int) error { return queryWithin(r.Context(), time.Second, pick(i), 20*ms) })
+		// Twenty callers take turns, so one whose key holds nothing is always waiting.
+		var crowd sync.WaitGroup
+		for caller := range 20 {
+			crowd.Go(func() {
+				for i := range 50 {
+					equal(r, "error", query(r.Context(), pick(50*caller+i), 20*ms), nil)
+				}
+			})
+		}
 		pass(time.Second)
 		began := time.Now()
 		r.acquire(holder)
 		atMost(r, "its wait", time.Since(began), 1100*ms)
-		crowd()
+		crowd.Wait()
+	})
+}
+
+func TestLongLeasesAreNotStartedTooLate(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		const capacity = 4 / 0.15
+		p := r.pool("a", loginsTake(ms), pool.Options{MaxOpen: 4})
+		all := offer(3*capacity, 30*time.Second, func(int) error { return queryWithin(r.Context(), 300*ms, p, 150*ms) })()
+		atLeast(r, "part of the capacity", float64(all.Served())/capacity/30, 0.9)
 	})
 }
 
@@ -278,7 +296,7 @@ func TestAPatientCallerIsServedUnderOverload(t *testing.T) {
 		for name, ctx := range map[string]context.Context{"with no end": context.Background(), "that could hang up": r.Context(), "with a far deadline": r.within(time.Hour)} {
 			pass(time.Second)
 			began := time.Now()
-			r.must(query(ctx, p, 0))
+			must.OK(r, query(ctx, p, 0))
 			atMost(r, "the wait of a caller "+name, time.Since(began), 700*ms)
 		}
 		crowd()
@@ -288,27 +306,22 @@ func TestAPatientCallerIsServedUnderOverload(t *testing.T) {
 func TestAFewImpatientCallersLeaveTheOrderAlone(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		p := r.pool("a", new(fake), pool.Options{MaxOpen: 4})
-		impatient := offer(10, 10*time.Second, func(int) error {
-			ctx, cancel := hangUpAfter(r.Context(), 50*ms)
-			defer cancel()
-			return query(ctx, p, 20*ms)
-		})
+		impatient := offer(10, 10*time.Second, func(int) error { return queryWithin(r.Context(), 50*ms, p, 20*ms) })
+		// Each of these waits 480 ms in turn, which is in the last third of its time.
 		var callers sync.WaitGroup
-		var longest atomic.Int64
+		var failed atomic.Int64
 		for range 100 {
 			callers.Go(func() {
 				for range 20 {
-					ctx, cancel := context.WithCancel(r.Context())
-					began := time.Now()
-					equal(r, "error", query(ctx, p, 20*ms), nil)
-					longest.Store(max(longest.Load(), int64(time.Since(began))))
-					cancel()
+					if queryWithin(r.Context(), 600*ms, p, 20*ms) != nil {
+						failed.Add(1)
+					}
 				}
 			})
 		}
 		callers.Wait()
-		atLeast(r, "callers who gave up", len(impatient().failed()), 50)
-		atMost(r, "the longest of waits that are 500 ms in turn", time.Duration(longest.Load()), 520*ms)
+		atLeast(r, "callers who gave up", len(impatient().Failed()), 50)
+		equal(r, "patient callers who failed", failed.Load(), 0)
 	})
 }
 
@@ -373,7 +386,7 @@ func TestABurstAtASlowServerAndAFullBudget(t *testing.T) {
 		}
 		f.roundTrip.Store(int64(1200 * ms))
 		all := offer(10_000, 10*ms, func(i int) error { return queryWithin(r.Context(), 5*time.Second, pools[i%100], 1200*ms) })()
-		atLeast(r, "part served", float64(all.served())/float64(len(all)), 0.9)
+		atLeast(r, "part served", float64(all.Served())/float64(len(all)), 0.9)
 	})
 }
 
@@ -425,7 +438,7 @@ func TestAHeavyWaiterThatCannotFitLetsOthersPass(t *testing.T) {
 		pass(time.Minute)
 		heavy := start(r.Context(), r.pool(b, &fake{weight: 8}, pool.Options{}))
 		all := offer(100, 5*time.Second, func(int) error { return query(r.Context(), light, 5*ms) })()
-		equal(r, "the others' longest request", all.took(1), 5*ms)
+		equal(r, "the others' longest request", all.Took(1), 5*ms)
 		atMost(r, "dials", r.stats().Dials, 10)
 		held[0].Release()
 		pass(100 * ms)

@@ -251,16 +251,16 @@ func (k *check) runApart(q *request, ping lateping.Ping) (*conn, *waiter, error)
 	r.lock()
 	defer r.unlock()
 	rival, _ := k.endRaceLocked()
-	timeout := time.AfterFunc(min(c.slot.Orphan(k.began), c.pool.settings.dialTimeout), k.race.BreakOff)
 	c.check = nil
-	go func() {
+	timeLeft := min(c.slot.Orphan(k.began), c.pool.settings.dialTimeout)
+	c.backgroundLocked(timeLeft, func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, k.race.BreakOff)()
 		<-ended
-		timeout.Stop()
-		k.race.End()
-		r.lock()
-		defer r.unlock()
+		return nil
+	}, func(error) {
+		r.afterUnlock(func() { k.race.End() })
 		k.noteFailureLocked(o, c.slot.OrphanChecked(k.reportLocked(sched.Check{}, o)))
-	}()
+	})
 	if rival != nil {
 		return rival, nil, nil
 	}

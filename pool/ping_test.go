@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -66,7 +67,7 @@ func TestSilentConnectionsCostOnePingTimeout(t *testing.T) {
 			}
 			began := time.Now()
 			lease, err := p.Acquire(r.within(tc.deadline))
-			r.must(err)
+			must.OK(r, err)
 			equal(r, "a new connection", lease.Conn().id, 17)
 			equal(r, "time taken", time.Since(began), tc.took)
 			equal(r, "idle", r.info().Pools[0].InPool, 0)

@@ -92,8 +92,11 @@ func (r *Registry) changeServers(name string, changeLocked func([]*server) error
 
 // isHostListLocked tells whether a name is that of a list of hosts which each have a budget.
 func (r *Registry) isHostListLocked(name string) bool {
+	if hostsOf(name) == nil {
+		return false
+	}
 	for list := range r.hostLists {
-		if name == list || name == hostlist.WithoutPorts(list) && hostsOf(name) != nil {
+		if name == list || name == hostlist.WithoutPorts(list) {
 			return true
 		}
 	}

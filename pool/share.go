@@ -1,6 +1,10 @@
 package pool
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/pconn/pconn/internal/hostlist"
+)
 
 // Share is this process's part of a budget that many processes have in common: a
 // further cap on one server, set from outside. Package fleet manages one.
@@ -24,13 +28,11 @@ type Usage struct {
 	Weight int
 	// Limit is the lower of the server's budget and the process's, or Unlimited.
 	Limit int
-	// HostList tells that the server's name has turned out to be that of a list of MySQL hosts.
-	// Each has a budget of its own, so the share limits none of them.
-	HostList bool
 }
 
 // NewShare puts a server, spelled as for [Registry.SetServerLimit], under a share. It
-// caps nothing until it is set, unless it follows a vacated one. A server can have only one.
+// caps nothing until it is set, unless it follows a vacated one. A server can have only one,
+// and a list of MySQL hosts needs one for each host.
 func (r *Registry) NewShare(server string) (*Share, error) {
 	var v validator
 	name := v.serverName(server)
@@ -106,8 +108,15 @@ func (sh *Share) Usage() Usage {
 	limit := min(s.configuredLocked(), s.reg.maxConns)
 	demand, weight := s.state.TakeDemand()
 	sh.demand = min(demand, limit)
-	return Usage{
-		Sockets: s.state.Budget().Open(), Demand: sh.demand, Weight: weight, Limit: publicCount(limit),
-		HostList: s.reg.isHostListLocked(s.name),
+	return Usage{Sockets: s.state.Budget().Open(), Demand: sh.demand, Weight: weight, Limit: publicCount(limit)}
+}
+
+// warnOfSharedListLocked is told of a list of hosts that has come into use. A share under the
+// list's name limits none of them.
+func (r *Registry) warnOfSharedListLocked(list string) {
+	for _, name := range []string{list, hostlist.WithoutPorts(list)} {
+		if s := r.servers[name]; s != nil && s.share != nil && r.isHostListLocked(name) {
+			r.log.Warn("pconn: a fleet was joined for a list of MySQL hosts, and limits none of them; join for each host", "list", list)
+		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/testreg"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -38,7 +39,7 @@ func TestSpareSocketsGoToWhoeverWaits(t *testing.T) {
 		equal(r, "sockets of the shared client", r.info().Pools[0].Sockets, 1)
 		leases[0].Release()
 		equal(r, "spares taken from an idle connection", extend(shared, 2), 1)
-		r.must(r.reg.SetMaxConns(9))
+		must.OK(r, r.reg.SetMaxConns(9))
 		equal(r, "sockets under a lowered limit", r.info().Sockets, 9)
 	})
 }
@@ -91,7 +92,7 @@ func TestLoginsBeyondTheBudgetAreShownAndAwaited(t *testing.T) {
 		equal(r, "open and counted", [2]int{r.info().Servers[0].ExtraSockets, int(r.stats().ExtraDials)}, [2]int{1, 1})
 		time.AfterFunc(time.Second, func() { release(); release() })
 		began := time.Now()
-		r.must(r.reg.Shutdown(r.Context()))
+		must.OK(r, r.reg.Shutdown(r.Context()))
 		equal(r, "time taken", time.Since(began), time.Second)
 	})
 }
@@ -125,7 +126,7 @@ func TestJoiningALeasedConnection(t *testing.T) {
 	} {
 		run(t, pool.Config{MaxConnsPerServer: 1}, func(r *rig) {
 			lease, other := r.acquire(r.database("own")), r.database("joiner")
-			r.must(tc.before(r))
+			must.OK(r, tc.before(r))
 			if err := r.port(other).Join(lease); !errors.Is(err, tc.want) {
 				r.Errorf("after %s: got %v, want %v", name, err, tc.want)
 			}
@@ -136,13 +137,13 @@ func TestJoiningALeasedConnection(t *testing.T) {
 func TestKillingOneDatabaseSparesThoseThatJoinedIt(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		lease, other := r.acquire(r.database("own")), r.database("joiner")
-		r.must(r.port(other).Join(lease))
+		must.OK(r, r.port(other).Join(lease))
 		n, err := r.reg.Kill(pool.Match{Database: "own"})
-		r.must(err)
+		must.OK(r, err)
 		equal(r, "leases ended", n, 0)
 		is(r, r.port(other).Join(lease), driverapi.ErrRetired)
 		n, err = r.reg.Kill(pool.Match{User: "app"})
-		r.must(err)
+		must.OK(r, err)
 		equal(r, "leases ended for the account", n, 1)
 	})
 }
@@ -158,7 +159,7 @@ func TestAHandlesHigherLimitIsNamed(t *testing.T) {
 		equal(r, "an equal limit is named", strings.Contains(timeoutAt(2).Error(), "SetMaxOpenConns"), false)
 		is(r, timeoutAt(50), pool.ErrTimeout, "SetMaxOpenConns(50)")
 		equal(r, "shown", r.info().Pools[0].HandleLimit, 50)
-		r.must(p.SetMaxOpen(50))
+		must.OK(r, p.SetMaxOpen(50))
 		equal(r, "shown once MaxOpen is raised", r.info().Pools[0].HandleLimit, 0)
 	})
 }

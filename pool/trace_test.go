@@ -10,6 +10,7 @@ import (
 
 	"github.com/pconn/pconn/internal/borrow"
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -29,8 +30,8 @@ func TestATraceHearsOfCheckoutsReturnsAndDials(t *testing.T) {
 		})
 		r := family{rig, loginsTake(5 * ms), driverapi.MoveRoundTrip}
 		a, b := r.member("a"), r.member("b")
-		r.must(query(r.Context(), a, time.Second))
-		r.must(query(r.class("batch", pool.Class{}), a, 0))
+		must.OK(r, query(r.Context(), a, time.Second))
+		must.OK(r, query(r.class("batch", pool.Class{}), a, 0))
 		r.acquire(b)
 		is(r, queryWithin(r.Context(), time.Second, a, 0), pool.ErrTimeout)
 		remove()
@@ -83,5 +84,17 @@ func TestATaskMayEndWhileItsCheckoutIsTraced(t *testing.T) {
 		task.Close()
 		r.acquire(p)
 		equal(r, "dials", r.stats().Dials, 1)
+	})
+}
+
+func TestAKilledLeaseIsTracedOnceAndUnderNoLock(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		var held []time.Duration
+		r.reg.AddTrace(pool.Trace{Return: func(e pool.Event) { r.reg.Info(); held = append(held, e.Took) }})
+		lease := r.acquire(r.pool("a", new(fake), pool.Options{}))
+		pass(time.Second)
+		must.Get(r.reg.Kill(pool.Match{User: "a"}))(r)
+		lease.Release()
+		equal(r, "returns", fmt.Sprint(held), "[1s]")
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -193,7 +194,7 @@ func TestAWarmKeyWhosePasswordChangesStopsKnocking(t *testing.T) {
 
 func TestAChangedMaxOpenOutlastsAnIdleHour(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
-		r.must(r.pool("a", new(fake), pool.Options{}).SetMaxOpen(1))
+		must.OK(r, r.pool("a", new(fake), pool.Options{}).SetMaxOpen(1))
 		pass(time.Hour)
 		p := r.pool("a", new(fake), pool.Options{})
 		r.acquire(p)
