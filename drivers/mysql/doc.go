@@ -16,7 +16,8 @@
 // stands alone, and a statement that only makes sense with a sequel, such as BEGIN or
 // USE, needs a [Conn], a sql.Conn or a sql.Tx. See [Sessions].
 //
-// A DSN may list a primary and its replicas, as in tcp(a,b,c). See [Target].
+// A DSN may list a primary and its replicas, as in tcp(a,b,c). See [Target],
+// [WithTarget] and [ReadAfter].
 //
 // A statement whose context ends is also killed on the server, as far as the server
 // allows. It may have committed by then.

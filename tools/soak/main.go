@@ -6,7 +6,8 @@
 // It passes if every acknowledged write is there exactly once, nobody saw another
 // borrower's identity or session, the budgets and classes held, and heap, goroutines
 // and descriptors are flat. For a fifth of that time again, it then changes a MySQL
-// cluster's primary under load.
+// cluster's primary, while surges, classes and an operator's actions go on. There pconn
+// must also serve about as many requests as the plain driver does beside it.
 package main
 
 import (

@@ -36,13 +36,18 @@ func anyClass() string { return []string{"default", "default", "batch", "urgent"
 // surgeUntil alternates surges with calm. They overlap with the faults as it happens.
 func (t *target) surgeUntil(ctx context.Context, end time.Time) error {
 	each, _ := t.db.sockets()
-	interval := surgeHold * time.Duration(each) / (2 * budget)
+	return surgeUntil(ctx, end, each, func() { t.dawdle(ctx) })
+}
+
+// surgeUntil starts callers who each hold so many sockets for surgeHold.
+func surgeUntil(ctx context.Context, end time.Time, sockets int, caller func()) error {
+	interval := surgeHold * time.Duration(sockets) / (2 * budget)
 	var callers sync.WaitGroup
 	for pause(); time.Now().Before(end) && ctx.Err() == nil; pause() {
 		start := time.Now()
 		for due := start; due.Sub(start) < surgeLength; due = due.Add(interval) {
 			time.Sleep(time.Until(due))
-			callers.Go(func() { t.dawdle(ctx) })
+			callers.Go(caller)
 		}
 		callers.Wait()
 		pause()
