@@ -381,7 +381,7 @@ func TestReplicaWhoseLagMayNotBeReadIsUsedWithAWarning(t *testing.T) {
 	r.exec(r.Admins[1], "STOP REPLICA")
 	r.host(blind)
 	r.awaitRoles("primary replica replica")
-	r.awaitLog("REPLICATION CLIENT")
+	r.awaitLog(r.lagPrivilege())
 
 	r.host(r.open(mysql.Config{Target: mysql.TargetReplica})) // What this account reads holds for all.
 	r.awaitRoles("primary stopped replica")

@@ -48,26 +48,35 @@ func newHostReader(key keyhash.Key, c *connector, options pool.Options) (route.P
 }
 
 func (h *hostReader) Read(ctx context.Context, redial bool) (roles.Reading, error) {
-	if h.offboarded() {
-		return roles.Reading{}, route.ErrOffboarded
-	}
-	if redial {
-		h.probes.Reset()
-	}
-	lease, err := h.probes.Acquire(ctx, driverapi.Call{UnlessPaused: true, Tentative: true})
-	if errors.Is(err, pool.ErrBlocked) && !h.blocked() {
-		return roles.Reading{}, route.ErrOffboarded
+	earlier := h.latest.Load()
+	lease, p, err := h.borrow(ctx)
+	if err == nil && redial && p == earlier {
+		lease.Discard() // Reset would give up the slot that is kept back, and slow queries could take it.
+		lease, p, err = h.borrow(ctx)
 	}
 	if err != nil {
 		return roles.Reading{}, err
 	}
 	defer lease.Release()
-	p := lease.Conn()
-	if p == nil {
-		return roles.Reading{}, errors.New("pconn: the watcher's lease was ended through the registry")
+	return p.reading, nil
+}
+
+// borrow returns a probe that has just taken a reading.
+func (h *hostReader) borrow(ctx context.Context) (lease pool.Lease[*probe], p *probe, err error) {
+	if h.offboarded() {
+		return lease, nil, route.ErrOffboarded
+	}
+	lease, err = h.probes.Acquire(ctx, driverapi.Call{UnlessPaused: true, Tentative: true})
+	switch p = lease.Conn(); {
+	case errors.Is(err, pool.ErrBlocked) && !h.blocked():
+		return lease, nil, route.ErrOffboarded
+	case err != nil:
+		return lease, nil, err
+	case p == nil:
+		return lease, nil, errors.New("pconn: the watcher's lease was ended through the registry")
 	}
 	h.latest.Store(p)
-	return p.reading, nil
+	return lease, p, nil
 }
 
 func (h *hostReader) offboarded() bool {
@@ -81,11 +90,7 @@ func (h *hostReader) blocked() bool { return !h.offboarded() && h.probes.Access(
 func (h *hostReader) Paused() bool { return !h.offboarded() && h.probes.Access() == driverapi.Paused }
 
 // Close also frees the slot that the pool keeps back for a watcher.
-func (h *hostReader) Close() {
-	if !h.offboarded() {
-		h.probes.Reset()
-	}
-}
+func (h *hostReader) Close() { h.probes.Reset() }
 
 // probe is a watcher's connection.
 type probe struct {
