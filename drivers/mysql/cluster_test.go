@@ -191,7 +191,7 @@ func (r *rig) openReplicas(src *mysql.Source) *sql.DB {
 func (r *listRig) dials(hosts ...int) func() int {
 	total := func() (n int) {
 		for _, i := range hosts {
-			n += int(r.proxies[i].Stats().Accepted)
+			n += r.proxies[i].Stats().Accepted
 		}
 		return n
 	}

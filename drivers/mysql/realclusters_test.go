@@ -195,7 +195,7 @@ func TestGroupReplication(t *testing.T) {
 		r.wantHost(db, 0)
 		g.Members[1].Kill()
 		g.Members[2].Kill() // The one that is left is half of its group.
-		server.Eventually(t, "the primary to lose its role", func() bool { return hang(background, db.PingContext) != nil })
+		server.Eventually(t, "the primary to lose its role", func() bool { return r.hostInfo(0).Role == "down" })
 		r.wantNoHost(db, "in a minority of its group")
 		r.want(g.Members[0].Admin, "SELECT @@read_only", "0")
 	})
