@@ -90,6 +90,10 @@ func (m *model) checkNobodySleeps() {
 	if time.Since(m.nestedAt) < 45*time.Second {
 		quiet = false // A nested caller may have waited for WaitTimeout, and a last slot is kept back after that.
 	}
+	countsOnRecall := slices.ContainsFunc(m.sockets, func(s *socket) bool {
+		return slices.ContainsFunc(s.spares, func(spare *spareSocket) bool { return time.Since(spare.recalledAt) < 250*ms })
+	})
+	quiet = quiet && !countsOnRecall
 	blocked, sleeping := map[string]bool{}, []*caller{}
 	for _, c := range m.waiting {
 		k := c.key
@@ -125,7 +129,7 @@ func (m *model) checkNobodySleeps() {
 		}
 	}
 	for _, s := range m.sockets {
-		if limit := s.key.excess(func(s *socket) bool { return !s.closing }, 0, 0); s.idle() && !s.kept.Load() && limit != "" {
+		if limit := s.key.excess(func(s *socket) bool { return !s.closing }, 0, 0); s.idle() && !s.kept.Load() && !countsOnRecall && limit != "" {
 			m.problem("a connection of %s is idle above the limit of its %s", s.key.name, limit)
 		}
 	}

@@ -170,7 +170,7 @@ func (m *model) extend(t *rapid.T) {
 	m.locked(func() {
 		spare := new(spareSocket)
 		var ok bool
-		if spare.release, ok = pool.SlotOf(s.dialCtx).Extend(func() { m.locked(func() { spare.recalled = true }) }); !ok {
+		if spare.release, ok = pool.SlotOf(s.dialCtx).Extend(func() { m.locked(func() { spare.recalledAt = time.Now() }) }); !ok {
 			return
 		}
 		if limit := s.key.excess(anySocket, 1, -100); limit != "" {

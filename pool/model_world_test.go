@@ -55,8 +55,8 @@ type socket struct {
 
 // spareSocket is one that the model gives back when it likes, also long after its recall.
 type spareSocket struct {
-	release  func()
-	recalled bool
+	release    func()
+	recalledAt time.Time
 }
 
 func (s *socket) idle() bool { return s.ready && !s.closing && !s.pinging && !s.loaned && !s.cleaning }

@@ -29,6 +29,7 @@ var passes = map[string]string{
 	"Checkout":         ". -benchtime 30ms -rounds 30",
 	"Keys":             ". -benchtime 50ms -rounds 6",
 	"Waiters":          ". -benchtime 100ms -rounds 6",
+	"Bystanders":       ". -benchtime 1x -rounds 6",
 	"WaitingKeys":      ". -benchtime 1x -rounds 9",
 	"Connect":          ". -benchtime 50ms -rounds 20",
 	"MySQLQuery":       ". -benchtime 50ms -rounds 40",

@@ -43,6 +43,7 @@ var tables = map[string][]column{
 		{head: "Tenants"}, us("`USE` by hand", "USE"), ratio("A dial per request", "USE", "dial"), ratio("pconn", "USE", "pconn"),
 		ratio("With `reuse=databases`", "USE", "reuse"),
 	},
+	"Bystanders":  {{head: "Situation"}, us("Without", "plain"), us("With", "pconn"), ratio("Ratio", "pconn", "plain")},
 	"WaitingKeys": {{head: "Waiting in"}, us("10 keys", "few"), us("10,000 keys", "many"), ratio("Ratio", "many", "few")},
 	"Checkout": {
 		{head: "Load"}, ns("Channel", "channel"), ns("`database/sql`", "sql"), ns("puddle", "puddle"), ns("pconn", "pconn"),

@@ -258,6 +258,9 @@ func (l *Lane) admit() {
 // own limits have learnt, so callers who give up at another key's limit change nothing here.
 func (l *Lane) sortOutLate() {
 	p := l.pool
+	if l.sched.now >= l.sched.learntUntil && l.line.parts[late].Len() == 0 {
+		return
+	}
 	by := outlook{work: p.leaseTime}
 	for limit := range l.learningLimits {
 		by.learnFrom(&limit.patience, l.sched.now)

@@ -104,11 +104,6 @@ func (l *Limit) Max() int { return l.max }
 func (l *Limit) Open() int { return l.open }
 
 func (l *Limit) setMax(most int) {
-	if most < l.max {
-		for c := range l.plans.All {
-			c.dropPlan() // Its waiter competes again for what is left.
-		}
-	}
 	l.max = most
 	l.changed()
 }

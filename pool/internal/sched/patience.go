@@ -111,6 +111,7 @@ func (o outlook) lateAfter(allowed, margin time.Duration) time.Duration {
 func (l *Lane) noteGaveUp(learner *Limit, arrived, deadline Time) {
 	now := l.sched.now
 	learner.patience.gaveUp(arrived, deadline, now)
+	l.sched.learntUntil = now + memory
 	var o outlook
 	if o.learnFrom(&learner.patience, now); o.isOverloaded() {
 		l.pool.server.overloadedUntil = now + memory

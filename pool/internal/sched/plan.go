@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A dial that is admitted becomes a plan: it holds its place in all limits at once, and begins
 // when the sockets that it replaces are closed. So what is closed for one waiter goes to no other.
@@ -16,21 +19,24 @@ func (l *Lane) plan(ofFailing bool) {
 func (c *Conn) pursuePlan(isNew bool) {
 	p := c.pool
 	mustWaitAt := func(l *Limit) bool {
-		return l.open+l.units(c.weight) > l.max || isNew && l.plans.Len() > 0
+		return l.open+l.units(c.weight) > l.max || (isNew && l.plans.Len() > 0)
 	}
-	if mustWaitAt(&p.own) {
-		c.waitAt(&p.own)
+	full := &p.own
+	if !mustWaitAt(full) {
+		full = nil
+		if i := slices.IndexFunc(p.budgets, mustWaitAt); i >= 0 {
+			full = p.budgets[i]
+		}
+	}
+	if full != nil && full.free() < 0 {
+		// The limit was lowered, or a close has hung. The plan would wait for a borrower, and
+		// meanwhile keep others from its place in the wider limits.
+		c.dropPlan()
 		return
 	}
-	for _, l := range p.budgets {
-		if c.weight > l.max {
-			c.dropPlan() // The limit has been lowered meanwhile.
-			return
-		}
-		if mustWaitAt(l) {
-			c.waitAt(l)
-			return
-		}
+	if full != nil {
+		c.waitAt(full)
+		return
 	}
 	if p.server.freeTurns() == 0 {
 		c.waitAt(&p.server.logins)

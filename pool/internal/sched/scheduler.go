@@ -53,6 +53,8 @@ type Scheduler struct {
 	unused  intrusive.List[Pool] // longest unused first
 	crowd   crowd
 	callers callerIndex
+	// learntUntil is when all limits have forgotten the callers who gave up. It only saves looking.
+	learntUntil Time
 }
 
 // Config holds the settings that are common to all servers.

@@ -114,8 +114,10 @@ func (w *Waiter) trusts(c *Conn) bool {
 // serve ends the wait with a connection that has been granted to it.
 func (w *Waiter) serve(c *Conn) {
 	l, now := w.lane, w.lane.sched.now
-	for limit := range l.learningLimits {
-		limit.patience.served(&w.Request, now)
+	if now < l.sched.learntUntil {
+		for limit := range l.learningLimits {
+			limit.patience.served(&w.Request, now)
+		}
 	}
 	l.servedAt = now
 	if w.standing == nested {
