@@ -42,7 +42,7 @@ type Config struct {
 	// it is 100, and 500 for MongoDB. [Registry.SetServerLimit] overrides it.
 	MaxConnsPerServer int
 	// MaxDialsPerServer is how many logins may run at once on a server that is well, or
-	// Unlimited. One that has taken a second no longer counts. By default it is 64.
+	// Unlimited. A login that has run for a second gives up its turn. By default it is 64.
 	MaxDialsPerServer int
 	// MaxWaiters is how many callers may wait at once, or Unlimited. Beyond that, the
 	// pool that has the most gets ErrTooManyWaiters. By default it is 100,000.
