@@ -11,6 +11,7 @@ import (
 
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/testing/must"
+	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
 )
 
@@ -173,4 +174,26 @@ func TestClosesOfChangedSessionsAreNamed(t *testing.T) {
 			equal(r, "log lines", strings.Count(r.logged(), "put it in the DSN"), min(len(hint), 1))
 		})
 	}
+}
+
+func TestARefusalForOneKeysOptionsDoesNotReachTheOthers(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		key := keyOf("app")
+		key.Options = keyhash.NewSecret("tls=false")
+		bad := r.poolOf(key, &fake{onDial: failingFor(time.Hour, errPassword)}, pool.Options{})
+		for range 10 {
+			is(r, query(r.Context(), bad, 0), errDenied)
+		}
+		r.acquire(r.pool("app", new(fake), pool.Options{}))
+	})
+}
+
+func TestATimeoutInAnOutageDoesNotBlameMaxDialsPerServer(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		silent := &fake{onDial: func(ctx context.Context) error { return sleep(ctx, time.Hour) }}
+		for i := range 20 {
+			start(r.Context(), r.pool(fmt.Sprint(i), silent, pool.Options{}))
+		}
+		is(r, queryWithin(r.Context(), 50*ms, r.pool("a", silent, pool.Options{}), 0), pool.ErrTimeout, "check the server and the network")
+	})
 }

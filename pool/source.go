@@ -32,7 +32,7 @@ type source struct {
 	moves                      *moves // or nil
 
 	hasLogin bool           // the key has both a user and a password
-	login    keyhash.Digest // of those two
+	login    keyhash.Digest // of those two, and its options
 }
 
 // moves is a connector's family.
@@ -75,7 +75,9 @@ func newSource(key keyhash.Key, opts Options) (*source, error) {
 	}
 	s := &source{reg: opts.Registry, key: key, hosts: hosts, digest: key.Digest(), settings: settings}
 	if key.User != "" && key.Password.Reveal() != "" {
-		s.hasLogin, s.login = true, keyhash.Key{Driver: key.Driver, User: key.User, Password: key.Password}.Digest()
+		// A server may refuse a right password for the sake of an option, such as missing TLS.
+		login := keyhash.Key{Driver: key.Driver, User: key.User, Password: key.Password, Options: key.Options}
+		s.hasLogin, s.login = true, login.Digest()
 	}
 	return s, nil
 }

@@ -213,3 +213,34 @@ func TestHeldCallersTakeNoOtherTenantsPlace(t *testing.T) {
 		equal(r, "the other's last caller waits", others[2].waiting(), true)
 	})
 }
+
+func TestAFleetsShareLeavesRoomForTheDemandBesideTheHeadroom(t *testing.T) {
+	for _, callers := range []int{1, 3, 38, 80} {
+		run(t, pool.Config{}, func(r *rig) {
+			share := must.Get(r.reg.NewShare("db:1"))(r)
+			share.Set(0)
+			pools := r.tenants("t", 2, r.pool("app", new(fake), pool.Options{MaxOpen: 100}))
+			for range callers {
+				start(r.Context(), pools[0])
+			}
+			share.Set(share.Usage().Demand)
+			equal(r, "callers left waiting", r.info().Waiting, 0)
+			for range 10 {
+				start(r.Context(), pools[0])
+			}
+			equal(r, "another tenant is served", start(r.Context(), pools[1]).served(), true)
+		})
+	}
+}
+
+func TestTenantsOfOneSourceLetABurstsConnectionsTimeOut(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		pools := r.tenants("t", 700, r.pool("app", new(fake), pool.Options{}))
+		r.fill(pools[0], 10)
+		for _, p := range pools[1:] {
+			r.fill(p, 1)
+			pass(time.Second)
+		}
+		equal(r, "sockets", r.info().Sockets, 1)
+	})
+}

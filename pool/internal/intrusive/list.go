@@ -102,6 +102,17 @@ func (l *List[T]) All(yield func(*T) bool) {
 	}
 }
 
+// Backward is All, back to front.
+func (l *List[T]) Backward(yield func(*T) bool) {
+	for e := l.tail; e != nil; {
+		prev := e.prev
+		if !yield(e.Item) {
+			return
+		}
+		e = prev
+	}
+}
+
 // PopFront removes and returns the first item, or nil.
 func (l *List[T]) PopFront() *T {
 	e := l.head

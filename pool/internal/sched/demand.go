@@ -11,7 +11,19 @@ func (s *Server) demand() int {
 	if busy == 0 {
 		return 0 // An idle process asks its fleet for nothing.
 	}
-	return busy + keptBack
+	return s.withHeadroom(busy + keptBack)
+}
+
+// withHeadroom returns a budget that leaves that many sockets beside its headroom.
+func (s *Server) withHeadroom(sockets int) int {
+	setting, weight := s.sched.config.Headroom, max(s.heaviest, 1)
+	if s.namedPools == 0 || setting == 0 {
+		return sockets
+	}
+	if setting == DefaultHeadroom {
+		setting = sockets / (headroomPart - 1)
+	}
+	return max(sockets, 2*weight) + max(setting, weight)
 }
 
 // noteDemand keeps the peak for a fleet, which only samples.

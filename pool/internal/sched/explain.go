@@ -62,6 +62,10 @@ func (l *Lane) obstacleFor(w *Waiter) Obstacle {
 	if o.limit = l.fullLimit(); o.limit != nil {
 		o.Kind = o.limit.kind
 	}
+	// A server that is backing off, or may be down, has few turns whatever the setting says.
+	if o.Kind == Logins && !l.pool.server.health.AtLimit(l.sched.config.MaxDials, l.sched.now) {
+		o.Kind = NoLimit
+	}
 	return o
 }
 

@@ -78,6 +78,7 @@ func (c *class) leftByReserves(need) int {
 const (
 	// DefaultHeadroom stands for a twentieth of each server's budget.
 	DefaultHeadroom = -1
+	headroomPart    = 20
 	// longLease is the length from which leases make a tenant slow.
 	longLease = time.Second
 )
@@ -88,7 +89,7 @@ const (
 func (s *Server) headroom(weight int) int {
 	budget, setting := s.budget.max, s.sched.config.Headroom
 	if setting == DefaultHeadroom {
-		setting = budget / 20
+		setting = budget / headroomPart
 	} else if setting == 0 {
 		return 0
 	}

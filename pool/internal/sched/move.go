@@ -163,7 +163,7 @@ func (p *Pool) donor() *Conn {
 	return nil
 }
 
-// donorCandidates yields idle connections, the longest idle first. Under a cap that is full, only
+// donorCandidates yields idle connections, usually the longest idle first. Under a cap that is full, only
 // those that are under it already can be of use.
 func (p *Pool) donorCandidates(f *Family) func(func(*Conn) bool) {
 	return func(yield func(*Conn) bool) {
@@ -173,7 +173,11 @@ func (p *Pool) donorCandidates(f *Family) func(func(*Conn) bool) {
 				return
 			}
 		}
-		for c := range f.returned.All {
+		idle := f.returned.All
+		if f.cost == MoveFree { // Nobody loses by such a move, so let the rest time out after a burst.
+			idle = f.returned.Backward
+		}
+		for c := range idle {
 			if !c.reclaimable() || !c.mayMoveIn(f) {
 				f.returned.Remove(&c.inFamily[f.place()])
 			} else if !yield(c) {

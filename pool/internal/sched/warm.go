@@ -35,7 +35,8 @@ func (p *Pool) warmUp() {
 		return
 	}
 	l := p.Lane(p.warmth.class)
-	mayDial := p.warmth.proven && p.access == Open && p.dialTurns() > 0 && p.server.logins.isOpenTo(1)
+	isSafe := p.warmth.proven && !p.passwordHealth().HasWrongPassword()
+	mayDial := isSafe && p.access == Open && p.dialTurns() > 0 && p.server.logins.isOpenTo(1)
 	if mayDial && p.own.fits(1) && p.fits(p.weight) && l.isUncontested(p.weight) {
 		l.newConn(false).dial()
 		return
