@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/pconn/pconn/internal/borrow"
@@ -137,7 +138,16 @@ func (h *handle) failed(q *request, call *driverapi.Call, err error) error {
 	if timeout, ok := err.(*timeoutError); ok && call.HandleLimit != nil { //nolint:errorlint // Not one that is wrapped.
 		err = h.reg.withHandleLimit(timeout, call.HandleLimit())
 	}
-	if !call.Tentative {
+	if call.Tentative {
+		return err
+	}
+	var waited time.Duration
+	if q.pool != nil {
+		waited = h.reg.readClock() - q.Arrived
+	}
+	hasFailed := !errors.Is(err, driverapi.ErrLeft) // A caller who has left goes on in another pool.
+	h.countUnserved(waited, hasFailed)
+	if hasFailed {
 		h.countFailure(err)
 		h.traceCheckout(q, nil, err)
 	}

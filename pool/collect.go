@@ -14,6 +14,7 @@ const infoBatch = 256
 func (r *Registry) Info() Info {
 	info, counted, shared := r.collect()
 	info.addSharedUse(shared)
+	info.Tenants = r.tenantStats()
 	info.Stats = make(map[string]Stats, len(counted))
 	for name, c := range counted {
 		info.Stats[name] = c.public()
@@ -59,6 +60,7 @@ func (r *Registry) collect() (info Info, counted map[string]counters, shared []s
 		if p.server != nil {
 			shared = append(shared, p.sharedConnsLocked(len(info.Pools))...)
 			info.Pools = append(info.Pools, p.infoLocked())
+			info.Waiting += p.seating.waiting
 			pause(1 + p.state.Conns())
 		}
 	}
@@ -71,7 +73,8 @@ func (r *Registry) collect() (info Info, counted map[string]counters, shared []s
 	for name, c := range r.counters {
 		counted[name] = *c
 	}
-	info.Sockets, info.Limit, info.Waiting = r.sched.Budget().Open(), publicCount(r.maxConns), r.sched.Waiting()
+	info.Sockets, info.Limit = r.sched.Budget().Open(), publicCount(r.maxConns)
+	info.Waiting += r.sched.Waiting()
 	info.Classes, info.Blocks = r.classInfoLocked(), slices.Clone(r.blocks)
 	for _, c := range r.caps {
 		info.Caps = append(info.Caps, c.info())
@@ -107,6 +110,10 @@ func (p *keyPool) infoLocked() PoolInfo {
 		Waiting: state.Waiting, Full: publicLimit(state.Obstacle), Sockets: state.Sockets,
 		MaxOpen: publicCount(state.MaxOpen), MinIdle: p.minIdle(), Nested: state.Nested, Blocked: p.refusesLocked(),
 		OldestLease: state.OldestLease, Backoff: state.Backoff, LastError: p.lastError,
+	}
+	if p.seating.waiting > 0 {
+		info.Waiting += p.seating.waiting
+		info.Full = LimitHold
 	}
 	if p.handleLimit > state.MaxOpen {
 		info.HandleLimit = p.handleLimit

@@ -28,12 +28,15 @@ type conn struct {
 	lent       bool
 	justDialed bool // its dial is being reported
 	joined     bool // holders of another pool use it too
+	isClosing  bool
 	isFreed    bool
 	lentAt     instant
 	borrower   borrower
 	leakTimer  *time.Timer
 	cancel     context.CancelFunc // of the connector's call in the background
 	spares     []*spare
+	claimants  map[*keyPool]int // how many claims each has on it
+	untilFreed []claim
 }
 
 // borrower is what a lease remembers of its caller.
@@ -70,6 +73,9 @@ func (c *conn) lentLocked(k *caller, arrived instant) {
 		r.taskLeases[k.task] = append(r.taskLeases[k.task], c.slot)
 	}
 	c.pool.server.counters.wait.observe(r.now - arrived)
+	if c.pool.talliesLeases() {
+		c.pool.tally.countCheckout(r.now - arrived)
+	}
 }
 
 // endLeaseLocked returns how long the lease has lasted.
@@ -90,6 +96,9 @@ func (c *conn) endLeaseLocked() (held time.Duration) {
 	}
 	held = r.now - c.lentAt
 	c.pool.server.counters.hold.observe(held)
+	if c.pool.talliesLeases() {
+		c.pool.tally.countReturn(held)
+	}
 	return held
 }
 
@@ -99,6 +108,7 @@ const slowClose = time.Second
 // closeLocked closes the connection in the background, and then frees its slot.
 func (c *conn) closeLocked(why sched.CloseReason) {
 	p := c.pool
+	c.isClosing = true
 	p.server.countCloseLocked(p, why)
 	if c.lent { // An operator or Shutdown has ended the lease.
 		class, held := c.borrower.class, c.endLeaseLocked()
@@ -116,6 +126,10 @@ func (c *conn) freeLocked() {
 	c.isFreed = true
 	c.slot.Freed()
 	c.reg.conns.remove(c.slot.ID())
+	for _, k := range c.untilFreed {
+		k.endLocked()
+	}
+	c.untilFreed = nil
 	c.reg.freedLocked()
 }
 

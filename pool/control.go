@@ -108,8 +108,8 @@ func (r *Registry) Retire(m Match) error {
 // Their connections are closed under the borrowers, and pconn's MySQL and MongoDB drivers
 // kill what they were running. Block the keys first to keep them from starting again.
 //
-// A shared MongoDB client that also serves another database is only retired, if the
-// match names a database.
+// A shared MongoDB client is only retired if it also serves a database or a tenant
+// that the match leaves out.
 func (r *Registry) Kill(m Match) (leases int, err error) {
 	err = r.act(m, func(m Match, pools []*keyPool) error {
 		for _, p := range pools {
@@ -121,8 +121,11 @@ func (r *Registry) Kill(m Match) (leases int, err error) {
 }
 
 func (p *keyPool) killLocked(m Match) (leases int) {
+	leases = p.killSeatedLocked(m)
 	for _, slot := range p.state.Leases() {
-		if servesOthers := p.reg.conns.at(slot.ID()).joined && m.Database != ""; servesOthers {
+		c := p.reg.conns.at(slot.ID())
+		servesOtherDatabase := c.joined && m.Database != ""
+		if servesOtherDatabase || c.seatsOthersLocked(m) {
 			slot.Dismiss()
 		} else {
 			slot.Close(sched.ClosedByKill)
@@ -154,17 +157,18 @@ func (r *Registry) Offboard(ctx context.Context, m Match) error {
 		return err
 	}
 	r.await(ctx, func() bool {
-		return !slices.ContainsFunc(leaving, func(p *keyPool) bool { return p.state.Conns() > 0 })
+		return !slices.ContainsFunc(leaving, func(p *keyPool) bool { return p.state.Conns() > 0 || p.claims > 0 })
 	})
 	cause := ctx.Err()
 	r.forgetRoutes(m)
 
 	r.lock()
 	defer r.unlock()
-	left := 0
+	left, seats := 0, 0
 	for _, p := range leaving {
 		p.leaving--
 		left += p.state.Conns()
+		seats += p.seating.count()
 		p.killLocked(m)
 		p.state.Condemn()
 		p.updateAccessLocked()
@@ -172,6 +176,9 @@ func (r *Registry) Offboard(ctx context.Context, m Match) error {
 	}
 	if left > 0 {
 		return errors.Join(fmt.Errorf("pconn: %d connections of %v had not come back, and were killed", left, m), cause)
+	}
+	if seats > 0 {
+		return errors.Join(fmt.Errorf("pconn: %d handles of %v on a shared client were still open; it was killed, or only retired if others hold it too", seats, m), cause)
 	}
 	return nil
 }

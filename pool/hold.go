@@ -13,6 +13,7 @@ import (
 type hold struct {
 	match   Match
 	drained bool
+	lifted  chan struct{}
 	// pools are those that it waits for, until it has drained. Each is pinned.
 	pools      []*keyPool
 	missedKill *keyPool // one of them, or nil
@@ -29,7 +30,7 @@ type hold struct {
 // If ctx ends first, or cancelled work could not be killed, nothing stays held, and the error
 // says who or why. release then does nothing.
 func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
-	h := new(hold)
+	h := &hold{lifted: make(chan struct{})}
 	err = r.act(m, func(m Match, pools []*keyPool) error {
 		if len(r.holds) == maxRules {
 			return errTooManyRules
@@ -64,7 +65,12 @@ func (h *hold) awaitLocked(p *keyPool) {
 }
 
 // isAtWorkLocked tells whether anything of the pool's may yet reach its server.
-func (p *keyPool) isAtWorkLocked() bool { return p.state.IsAtWork() || p.extraLogins > 0 }
+func (p *keyPool) isAtWorkLocked() bool {
+	if p.reportsSharedUse { // Its clients may be working for other pools alone.
+		return p.claims > 0
+	}
+	return p.state.IsAtWork() || p.extraLogins > 0 || p.claims > 0
+}
 
 // stopDraining returns why the hold has failed, or nil.
 func (r *Registry) stopDraining(h *hold, ctxErr error) (err error) {
@@ -92,7 +98,13 @@ func (h *hold) describeWorkLocked() string {
 	const most = 10
 	var busy []string
 	for _, p := range h.pools {
-		if p.isAtWorkLocked() && len(busy) < most {
+		switch {
+		case !p.isAtWorkLocked() || len(busy) == most:
+		case p.seating.count() > 0:
+			busy = append(busy, fmt.Sprintf("%s has %d handles of a shared client open", p.name, p.seating.count()))
+		case p.claims > 0:
+			busy = append(busy, p.name+" has cancelled work that is being killed")
+		default:
 			state := p.state.State()
 			busy = append(busy, fmt.Sprintf("%s has %d leases out, the oldest for %v, and %d connections closing",
 				p.name, state.InUse, state.OldestLease.Round(time.Millisecond), state.Closing))
@@ -105,6 +117,7 @@ func (r *Registry) lift(h *hold) {
 	r.lock()
 	defer r.unlock()
 	r.holds = slices.DeleteFunc(r.holds, func(other *hold) bool { return other == h })
+	close(h.lifted)
 	for _, p := range r.matchingLocked(h.match) {
 		p.updateAccessLocked()
 	}

@@ -23,6 +23,9 @@ type Info struct {
 	// Stats holds the counters by server, and never loses an entry. Servers past the
 	// first 256 are summed under "".
 	Stats map[string]Stats
+	// Tenants holds the counters by server and tenant, sorted so. It has the tenants with a pool,
+	// and the last 4,096 that had one. The others are summed for each server, so totals are exact.
+	Tenants []TenantStats
 }
 
 // PoolInfo describes a pool. Pools that differ only in a password, an option or a

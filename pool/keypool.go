@@ -23,6 +23,9 @@ type keyPool struct {
 	extraLogins int // that kill its cancelled work
 	lastError   string
 	handleLimit int
+	tally       *tally // nil without a tenant, and while the pool is forgotten
+	claims      int
+	seating     seating
 }
 
 // routing says how a pool came by its tenant's name.
@@ -88,6 +91,9 @@ func (p *keyPool) registerLocked() {
 		}
 	}
 	p.id, p.server = r.poolsByID.add(p), r.serverLocked(p.settings.server)
+	if p.tenant != "" {
+		p.tally = r.joinTallyLocked(p.settings.server, p.tenant)
+	}
 	place := p.server.addPoolLocked(p)
 	place.ID, place.Caps = p.id, p.capsLocked()
 	p.state.Join(place)
@@ -112,6 +118,10 @@ func (p *keyPool) forgottenLocked() {
 			delete(r.hostLists, p.hostList)
 		}
 	}
+	if p.tally != nil {
+		r.tallies.leave(p.tally, r.now)
+		p.tally = nil
+	}
 	r.poolsByID.remove(p.id)
 	p.server.removePoolLocked(p)
 	p.server = nil
@@ -122,7 +132,7 @@ func (p *keyPool) updateAccessLocked() {
 	access := sched.Open
 	if p.blocked = p.blockLocked() != nil; p.refusesLocked() {
 		access = sched.Refused
-	} else if p.isHeldLocked() {
+	} else if p.isHeldLocked() && !p.reportsSharedUse { // Holders of a shared client wait for their seats.
 		access = sched.Held
 	}
 	p.state.SetAccess(access)

@@ -17,6 +17,14 @@ func (p port[C]) Acquire(ctx context.Context, call driverapi.Call) (Lease[C], er
 
 func (p port[C]) Join(lease Lease[C]) error { return p.join(lease.conn) }
 
+func (p port[C]) Approach(ctx context.Context, call driverapi.Call) (driverapi.Circle, error) {
+	return p.approach(ctx, call)
+}
+
+func (p port[C]) TakeSeat(ctx context.Context, lease Lease[C], waited time.Duration) (driverapi.Seat, error) {
+	return p.takeSeat(ctx, lease.conn, waited)
+}
+
 func (p port[C]) ForTenant(tenant driverapi.Tenant) driverapi.Port[Lease[C]] {
 	routing := routed
 	if tenant.KeepsSessions {
@@ -46,6 +54,7 @@ func (p port[C]) Access() driverapi.Access {
 
 func (p port[C]) ReportFailure(ctx context.Context, took time.Duration, err error) {
 	p.countFailure(err)
+	p.countUnserved(took, true)
 	e := p.source.event(p.tenant, cmp.Or(classOf(ctx), p.source.settings.class))
 	e.Err, e.Waited, e.Took = err, true, took
 	p.reg.emitCheckout(ctx, e)

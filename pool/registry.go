@@ -61,6 +61,7 @@ type Registry struct {
 	extra      int           // logins beyond the budgets
 	freed      chan struct{} // closed when a socket is; nil while nobody waits for that
 	counters   map[string]*counters
+	tallies    tallies
 	clusters   map[string][]HostInfo
 }
 

@@ -99,6 +99,9 @@ func (s slot) KillMissed() {
 	defer r.unlock()
 	r.countersLocked(s.conn.pool.settings.server).killMisses++
 	s.conn.pool.noteMissedKillLocked()
+	for p := range s.conn.claimants {
+		p.noteMissedKillLocked()
+	}
 }
 
 // join implements Join of driverapi.Port.

@@ -174,6 +174,7 @@ func (k *connector) Ping(ctx context.Context, c *client) error {
 }
 
 func (k *connector) Reusable(c *client) bool {
+	c.sessions.lingerForKills(c.slot)
 	works := !c.sessions.broken.Load() && !c.gone()
 	asGoodAsNew := !c.leftWork() && !c.wrongUser()
 	return works && asGoodAsNew

@@ -34,7 +34,8 @@ const (
 // and so other pools, than the first.
 type lender struct {
 	id     loanID
-	pool   port
+	pool   port // its callers' own
+	common port // the Source's, which differs if they are a tenant's
 	digest keyhash.Digest
 	opts   pool.Options
 }
@@ -46,6 +47,7 @@ type loanID struct {
 	server    string
 	persistID string
 	family    keyhash.Secret
+	caps      string // as in driverapi.Circle
 }
 
 // loans has the client that each family's next Share gets, while anyone holds or awaits it.
@@ -86,59 +88,86 @@ func newLender(key keyhash.Key, r recipe, opts pool.Options) (*lender, error) {
 	if _, err := pool.For(key, sharedConnector{k}, opts); err != nil {
 		return nil, err
 	}
-	return &lender{loanID{opts.Registry, opts.Server, key.PersistID, k.family}, k.Port(), key.Digest(), opts}, nil
+	id := loanID{registry: opts.Registry, server: opts.Server, persistID: key.PersistID, family: k.family}
+	return &lender{id: id, pool: k.Port(), common: k.Port(), digest: key.Digest(), opts: opts}, nil
 }
 
-func (s *lender) hold(ctx context.Context) (*loan, error) {
-	began := time.Now()
-	failed := func(err error) error {
-		s.pool.ReportFailure(ctx, time.Since(began), err)
-		return err
-	}
+// forTenant returns the way of one of the Source's tenants to the same client.
+func (s *lender) forTenant(name string) *lender {
+	tenants := *s
+	tenants.pool = s.common.ForTenant(driverapi.Tenant{Name: name})
+	return &tenants
+}
+
+func (s *lender) hold(ctx context.Context, call driverapi.Call) (*loan, driverapi.Seat, error) {
+	arrived := time.Now().Add(-call.Waited)
 	for {
-		select {
-		case <-ctx.Done():
-			return nil, failed(ctx.Err())
-		case <-s.id.registry.Done(): // Callers who join a held client would keep it from draining.
-			return nil, failed(pool.ErrShutdown)
-		default:
-		}
-		l, first := s.join()
-		var err error
-		if first {
-			err = l.acquire(ctx, s.pool)
-		} else {
-			err = s.check(ctx, l)
-		}
-		if err == nil {
-			return l, nil
-		}
-		l.leave()
+		l, seat, err := s.tryHold(ctx, call, arrived)
 		switch drain, isDraining := errors.AsType[draining](err); {
+		case err == nil:
+			return l, seat, nil
 		case isDraining:
-			awaitRelease(ctx, l.released, drain.until)
+			awaitRelease(ctx, drain.released, drain.until)
 		case errors.Is(err, driverapi.ErrRetired):
-		case first: // The pool has reported it.
-			return nil, err
+		case errors.Is(err, driverapi.ErrLeft):
+			return nil, nil, err
 		default:
-			return nil, failed(err)
+			s.pool.ReportFailure(ctx, time.Since(arrived), err)
+			return nil, nil, err
 		}
 	}
 }
 
-func (s *lender) join() (l *loan, first bool) {
+func (s *lender) tryHold(ctx context.Context, call driverapi.Call, arrived time.Time) (*loan, driverapi.Seat, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
+	call.Waited = time.Since(arrived)
+	circle, err := s.pool.Approach(ctx, call)
+	if err != nil {
+		return nil, nil, err
+	}
+	l, first := s.join(circle)
+	if first {
+		err = l.acquire(ctx, s.lendingPool(circle), call.Leave)
+	} else {
+		err = s.check(ctx, l, call.Leave)
+	}
+	var seat driverapi.Seat
+	if err == nil {
+		seat, err = s.pool.TakeSeat(ctx, l.lease, time.Since(arrived))
+	}
+	if err != nil {
+		l.leave()
+		return nil, nil, err
+	}
+	return l, seat, nil
+}
+
+// lendingPool returns the pool for which a new client counts. That is no tenant's, so that what
+// an operator does to one tenant spares the others. Only a tenant's cap needs it to be.
+func (s *lender) lendingPool(circle driverapi.Circle) port {
+	if circle.IsTenantsOwn {
+		return s.pool
+	}
+	return s.common
+}
+
+func (s *lender) join(circle driverapi.Circle) (l *loan, first bool) {
+	id := s.id
+	id.caps = circle.Caps
 	loans.Lock()
 	defer loans.Unlock()
-	current := loans.current[s.id]
+	current := loans.current[id]
 	if current != nil && current.holders > 0 {
 		current.holders++
 		return current, false
 	}
-	l = &loan{id: s.id, holders: 1, first: s, ready: make(chan struct{}), released: make(chan struct{})}
+	l = &loan{id: id, holders: 1, first: s, ready: make(chan struct{}), released: make(chan struct{})}
 	if current != nil {
 		l.previous = current.released
 	}
-	loans.current[s.id] = l
+	loans.current[id] = l
 	return l, true
 }
 
@@ -171,14 +200,14 @@ func (s *lender) reset() {
 	delete(loans.current, s.id)
 }
 
-func (l *loan) acquire(ctx context.Context, p port) (err error) {
+func (l *loan) acquire(ctx context.Context, p port, leave <-chan struct{}) (err error) {
 	defer close(l.ready)
 	if l.previous != nil {
 		awaitRelease(ctx, l.previous, time.Now().Add(returnWait))
 	}
-	if l.lease, err = p.Acquire(ctx, driverapi.Call{}); err != nil {
+	if l.lease, err = p.Acquire(ctx, driverapi.Call{Tentative: true, Leave: leave}); err != nil {
 		l.retire()
-		if ctx.Err() == nil {
+		if isCallersOwn := ctx.Err() != nil || errors.Is(err, driverapi.ErrLeft); !isCallersOwn {
 			l.err = err
 		}
 		return err
@@ -193,9 +222,11 @@ func (l *loan) acquire(ctx context.Context, p port) (err error) {
 }
 
 // check waits for a loan that another caller began, and pings it.
-func (s *lender) check(ctx context.Context, l *loan) error {
+func (s *lender) check(ctx context.Context, l *loan, leave <-chan struct{}) error {
 	select {
 	case <-l.ready:
+	case <-leave:
+		return driverapi.ErrLeft
 	case <-ctx.Done():
 		return s.gaveUp(ctx, "another caller was still getting it from the pool")
 	}
@@ -251,7 +282,10 @@ func (l *loan) failureAppliesTo(s *lender) bool {
 }
 
 // draining tells a caller to stand back.
-type draining struct{ until time.Time }
+type draining struct {
+	until    time.Time
+	released <-chan struct{} // of the loan
+}
 
 func (draining) Error() string { return "the shared client is going back to the pool" }
 
@@ -265,7 +299,7 @@ func (l *loan) drain(ctx context.Context) error {
 	if time.Now().After(until) || cannotAfford {
 		return nil
 	}
-	return draining{until}
+	return draining{until, l.released}
 }
 
 // drainEnd begins a drain if one is due, and returns the end of the latest. Each pause between

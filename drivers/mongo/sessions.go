@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/drivers/mongo/internal/shim"
+	"github.com/pconn/pconn/pool"
 )
 
 const (
@@ -33,6 +34,7 @@ type sessionID [16]byte
 // activity is what a session last did.
 type activity struct {
 	request       int64
+	database      string
 	writes        bool
 	inTransaction bool
 }
@@ -53,6 +55,7 @@ type sessions struct {
 	known        map[session]activity
 	transactions int                     // how many of those are in one
 	unended      map[sessionID]time.Time // when a commit or an abort failed, until a later one is answered
+	cutOff       map[session]holder      // in the midst of a write, and not killed
 	kills        []pendingKill
 	timedOutAt   time.Time
 }
@@ -160,7 +163,7 @@ func (s *sessions) started(e *event.CommandStartedEvent) {
 		return
 	}
 	_, transactional := e.Command.Lookup("autocommit").BooleanOK()
-	now := activity{request: e.RequestID, writes: mayWrite(e)}
+	now := activity{request: e.RequestID, database: e.DatabaseName, writes: mayWrite(e)}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -169,6 +172,9 @@ func (s *sessions) started(e *event.CommandStartedEvent) {
 		s.forgetOneLocked()
 	}
 	now.inTransaction = was.inTransaction
+	if endsTransaction(e.CommandName) { // That is sent to the admin database.
+		now.database = was.database
+	}
 	if transactional {
 		now.inTransaction = !endsTransaction(e.CommandName)
 	}
@@ -204,7 +210,7 @@ func (s *sessions) failed(ctx context.Context, e *event.CommandFailedEvent) {
 	case endsTransaction(e.CommandName) && shim.NoSuchTransaction(e):
 		s.transactionEnded(e.RequestID)
 	case endsTransaction(e.CommandName):
-		s.transactionNotEnded(e.RequestID)
+		s.transactionNotEnded(ctx, e)
 	case !mongo.IsNetworkError(e.Failure): // It was answered, or never sent.
 	case errors.Is(e.Failure, context.Canceled), errors.Is(e.Failure, context.DeadlineExceeded):
 		s.gaveUp(ctx, e)
@@ -215,13 +221,17 @@ func (s *sessions) failed(ctx context.Context, e *event.CommandFailedEvent) {
 
 // transactionNotEnded notes a commit or an abort that failed. The driver takes the transaction
 // for ended all the same, so unless a retry is answered, it has to be killed.
-func (s *sessions) transactionNotEnded(request int64) {
+func (s *sessions) transactionNotEnded(ctx context.Context, e *event.CommandFailedEvent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if key, found := s.senderLocked(request); found {
-		s.unended[key.id] = time.Now()
-	} else {
+	key, found := s.senderLocked(e.RequestID)
+	if !found {
 		s.abandoned.Store(true)
+		return
+	}
+	s.unended[key.id] = time.Now()
+	if mongo.IsNetworkError(e.Failure) {
+		s.noteCutOffLocked(key, holder{pool.TenantOf(ctx), s.known[key].database})
 	}
 }
 
@@ -262,7 +272,10 @@ func (s *sessions) gaveUp(ctx context.Context, e *event.CommandFailedEvent) {
 	last := s.known[key]
 	borrowerMayGoOn := mongo.SessionFromContext(ctx) != nil || last.inTransaction || e.CommandName == "getMore"
 	if borrowerMayGoOn { // So a kill has to wait for the return.
-		s.abandoned.CompareAndSwap(false, last.writes)
+		if last.writes {
+			s.abandoned.Store(true)
+			s.noteCutOffLocked(key, holder{pool.TenantOf(ctx), last.database})
+		}
 		return
 	}
 	// The driver never uses a session again whose command was cut off.
@@ -318,12 +331,34 @@ func (s *sessions) killLocked(key session) {
 	s.kills = append(s.kills, s.kill(key))
 }
 
-// awaitKills returns once the kills that were asked for have been done or given up.
-func (s *sessions) awaitKills(ctx context.Context) {
+func (s *sessions) pendingKills() []pendingKill {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.kills = slices.DeleteFunc(s.kills, pendingKill.over)
-	kills := slices.Clone(s.kills)
-	s.mu.Unlock()
+	return slices.Clone(s.kills)
+}
+
+// lingerer is a slot or a seat.
+type lingerer interface{ Linger() (release func()) }
+
+// lingerForKills has Registry.Hold wait for a borrower who is leaving, until the kills that were
+// asked for are over. By then the client may be closed, or another tenant's.
+func (s *sessions) lingerForKills(place lingerer) {
+	kills := s.pendingKills()
+	if len(kills) == 0 {
+		return
+	}
+	release := place.Linger()
+	go func() {
+		defer release()
+		awaitAll(context.Background(), kills)
+	}()
+}
+
+// awaitKills returns once the kills that were asked for have been done or given up.
+func (s *sessions) awaitKills(ctx context.Context) { awaitAll(ctx, s.pendingKills()) }
+
+func awaitAll(ctx context.Context, kills []pendingKill) {
 	for _, kill := range kills {
 		select {
 		case <-kill:

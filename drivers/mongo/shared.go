@@ -8,11 +8,14 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/pconn/pconn/internal/borrow"
+	"github.com/pconn/pconn/internal/driverapi"
 )
 
 // Shared is a hold on the one client that a key's callers use together.
 type Shared struct {
 	loan     *loan
+	seat     driverapi.Seat
+	holder   holder
 	database *mongo.Database
 	entry    *borrow.Entry
 	closing  sync.Once
@@ -34,12 +37,16 @@ func (s *Source) Share(ctx context.Context) (*Shared, error) {
 	if err != nil {
 		return nil, err
 	}
-	loan, err := lender.hold(borrow.Without(ctx))
+	return lender.share(ctx, driverapi.Call{}, holder{database: s.database})
+}
+
+func (s *lender) share(ctx context.Context, call driverapi.Call, who holder) (*Shared, error) {
+	loan, seat, err := s.hold(borrow.Without(ctx), call)
 	if err != nil {
 		return nil, err
 	}
-	h := &Shared{loan: loan, database: loan.client.database(s.database)}
-	loan.client.usage.addHolders(s.database, +1)
+	h := &Shared{loan: loan, seat: seat, holder: who, database: loan.client.database(who.database)}
+	loan.client.usage.arrive(who)
 	if ledger := borrow.From(ctx); ledger != nil {
 		h.entry = ledger.Add(h.leave)
 	}
@@ -62,15 +69,24 @@ func (h *Shared) Database() *mongo.Database {
 // Close ends the hold. The last holder's Close is like [Conn.Close]. It is safe to
 // repeat, and always returns nil.
 func (h *Shared) Close() error {
+	h.close()
+	return nil
+}
+
+func (h *Shared) close() {
 	h.leave()
 	h.entry.Done()
-	return nil
 }
 
 func (h *Shared) leave() {
 	h.closing.Do(func() {
 		h.closed.Store(true)
-		h.loan.client.usage.addHolders(h.database.Name(), -1)
+		c := h.loan.client
+		if departure := c.usage.depart(h.holder); h.holder.tenant != "" {
+			c.sessions.killLeftBehind(departure)
+		}
+		c.sessions.lingerForKills(h.seat)
+		defer h.seat.Leave()
 		h.loan.leave()
 	})
 }

@@ -18,6 +18,7 @@ import (
 type Source struct {
 	database  string
 	exclusive *pool.Pool[*client]
+	port      port // of that pool
 	// The other pools are made on first use, so that most keys have only one.
 	lender func() (*lender, error)
 	logins func() (*pool.Pool[*client], error)
@@ -81,13 +82,15 @@ func (s spec) source() (*Source, error) {
 	if err := checkNames(key); err != nil {
 		return nil, err
 	}
-	exclusive, err := pool.For(key, newConnector(key, s.recipe, s.opts), s.opts)
+	k := newConnector(key, s.recipe, s.opts)
+	exclusive, err := pool.For(key, k, s.opts)
 	if err != nil {
 		return nil, err
 	}
 	return &Source{
 		database:  key.Database,
 		exclusive: exclusive,
+		port:      k.Port(),
 		lender:    sync.OnceValues(func() (*lender, error) { return newLender(key, s.recipe, s.opts) }),
 		logins:    sync.OnceValues(func() (*pool.Pool[*client], error) { return newLoginPool(key, s.recipe, s.opts) }),
 		tenant:    s.tenants(),

@@ -27,19 +27,38 @@ type usage struct {
 
 	mu        sync.Mutex
 	databases map[string]driverapi.DatabaseUse
+	tenants   map[string]int // their open handles
 	loggedAt  time.Time
 }
 
 func newUsage(log *slog.Logger, pool string) *usage {
-	return &usage{log: log, pool: pool, databases: map[string]driverapi.DatabaseUse{}}
+	return &usage{log: log, pool: pool, databases: map[string]driverapi.DatabaseUse{}, tenants: map[string]int{}}
 }
 
-func (u *usage) addHolders(database string, n int)    { u.add(database, n, 0) }
-func (u *usage) addOperations(database string, n int) { u.add(database, 0, n) }
-
-func (u *usage) add(database string, holders, operations int) {
+func (u *usage) arrive(h holder) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	u.addLocked(h.database, +1, 0)
+	u.tenants[h.tenant]++
+}
+
+func (u *usage) depart(h holder) departure {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.addLocked(h.database, -1, 0)
+	if u.tenants[h.tenant]--; u.tenants[h.tenant] == 0 {
+		delete(u.tenants, h.tenant)
+	}
+	return departure{holder: h, wasTenantsLast: u.tenants[h.tenant] == 0, wasDatabasesLast: u.databases[h.database].Holders == 0}
+}
+
+func (u *usage) addOperations(database string, n int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.addLocked(database, 0, n)
+}
+
+func (u *usage) addLocked(database string, holders, operations int) {
 	use := u.databases[database]
 	use.Database = database
 	use.Holders += holders

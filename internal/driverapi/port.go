@@ -17,6 +17,12 @@ type Port[L any] interface {
 	// this pool or another of its family. It never waits. The error is ErrRetired, ErrWanted,
 	// or the one that Acquire would give at once.
 	Join(lease L) error
+	// Approach is the first step to a shared client, for a connector that is a [SharedReporter]. It
+	// waits while the pool is on hold, heeding the call's Leave and Waited. It reports no failure.
+	Approach(ctx context.Context, call Call) (Circle, error)
+	// TakeSeat is the last step: it makes the caller a holder of a client that is lent. It never
+	// waits. After ErrRetired, begin again with Approach.
+	TakeSeat(ctx context.Context, lease L, waited time.Duration) (Seat, error)
 	// ForTenant returns the way into a named tenant's own pool, which has this one's key, settings
 	// and connector, but no MinIdle. It is cheap, and registers nothing before the first checkout.
 	// The connector's Attach is not called, so its own port stays this one.

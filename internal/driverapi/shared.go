@@ -26,3 +26,20 @@ type DatabaseUse struct {
 	Database            string
 	Holders, Operations int
 }
+
+// Circle says with whom a pool's callers can have one shared client. Pools under different caps
+// cannot, since a client counts against the caps of the pool that lent it.
+type Circle struct {
+	// Caps is equal for pools that are under the same caps.
+	Caps string
+	// IsTenantsOwn tells that one of those names the pool's tenant.
+	IsTenantsOwn bool
+}
+
+// Seat is one holder's place at a shared client. Registry.Hold and Offboard wait for it.
+type Seat interface {
+	// Linger is like that of [Slot], for the holder's pool. Call it before Leave.
+	Linger() (release func())
+	// Leave is called once. The last holder calls it after it has ended the lease.
+	Leave()
+}

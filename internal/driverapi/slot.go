@@ -22,7 +22,10 @@ type Slot interface {
 	// statements, in Info and the metrics. It works after the connection's Close too.
 	// Shutdown waits for its release.
 	Overdraw() (release func())
+	// Linger says that cancelled work of the connection's borrower is still being killed. Until
+	// release, Registry.Hold waits for that borrower's pool, wherever the connection goes meanwhile.
+	Linger() (release func())
 	// KillMissed counts a kill that may have left the connection's cancelled work running on
-	// the server. Call it before the connector's Close returns, or while an Overdraw is open.
+	// the server. Call it before the connector's Close returns, or while an Overdraw or a Linger is open.
 	KillMissed()
 }
