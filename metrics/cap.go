@@ -23,7 +23,7 @@ func (c *collector) poolUsage(pools []pool.PoolInfo, servers usages) usages {
 	for _, p := range pools {
 		all.add(c.visible(labels{p.Driver, p.Server, p.User, p.Database, p.PersistID}), usageOfPool(p))
 	}
-	return all.capped(c.maxPools, func(l labels) labels {
+	return c.poolSeries.scrape(all, func(l labels) labels {
 		server := l[serverLabel]
 		if servers[c.server(server)] == nil {
 			server = other
@@ -42,9 +42,21 @@ var claims = []func(*usage) float64{
 }
 
 // capped keeps n series and sums the rest under the labels that overflow gives
-// them. The claims take turns to pick, so that neither a crowd of idle pools nor a
-// crowd of waiting ones can hide the leaders of the others.
+// them.
 func (us usages) capped(n int, overflow func(labels) labels) usages {
+	leaders, series := us.leaders(n), usages{}
+	for l, u := range us {
+		if leaders[l] == nil {
+			l = overflow(l)
+		}
+		series.add(l, u)
+	}
+	return series
+}
+
+// leaders returns n of the series. The claims take turns to pick, so that neither a crowd
+// of idle pools nor a crowd of waiting ones can hide the leaders of the others.
+func (us usages) leaders(n int) usages {
 	if n == pool.Unlimited || len(us) <= n {
 		return us
 	}
@@ -66,16 +78,15 @@ func (us usages) capped(n int, overflow func(labels) labels) usages {
 			e.rank = min(e.rank, place)
 		}
 	}
-	slices.SortStableFunc(entries, func(a, b *entry) int { return cmp.Compare(a.rank, b.rank) })
+	slices.SortStableFunc(entries, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(b.sockets, a.sockets))
+	})
 
-	kept := usages{}
-	for i, e := range entries {
-		if i >= n {
-			e.labels = overflow(e.labels)
-		}
-		kept.add(e.labels, e.usage)
+	leaders := usages{}
+	for _, e := range entries[:n] {
+		leaders[e.labels] = e.usage
 	}
-	return kept
+	return leaders
 }
 
 // serverStats groups stats by series. A server never changes series, since the one
@@ -85,8 +96,6 @@ func (c *collector) serverStats(stats map[string]pool.Stats) map[labels][]pool.S
 	busiest := slices.Clone(names)
 	slices.SortStableFunc(busiest, func(a, b string) int { return cmp.Compare(stats[b].Checkouts, stats[a].Checkouts) })
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for _, name := range busiest {
 		// The name "" is the registry's own overflow.
 		if name != "" && (c.maxServers == pool.Unlimited || len(c.counted) < c.maxServers) {

@@ -30,9 +30,13 @@ type collector struct {
 	counters                       []metric[pool.Stats, uint64]
 	countersByReason               []metric[pool.Stats, map[string]uint64]
 	histograms                     []metric[pool.Stats, pool.Histogram]
+	tenantCounters                 []metric[use, float64]
 
-	mu      sync.Mutex
-	counted map[labels]bool // the servers whose counters have series of their own; only grows
+	// mu is held for a whole scrape, since each builds on the one before.
+	mu           sync.Mutex
+	poolSeries   *poolSeries
+	tenantSeries *tenantSeries
+	counted      map[labels]bool // the servers whose counters have series of their own; only grows
 }
 
 func newCollector(info func() pool.Info, opts Options) prometheus.Collector {
@@ -46,6 +50,8 @@ func newCollector(info func() pool.Info, opts Options) prometheus.Collector {
 		maxServers: cmp.Or(opts.MaxServers, defaultMaxServers),
 		counted:    map[labels]bool{},
 	}
+	c.poolSeries = newPoolSeries(c.maxPools)
+	c.tenantSeries = newTenantSeries(cmp.Or(opts.MaxTenants, defaultMaxTenants))
 	c.pools = describe(c, poolGauges, c.names(byPool))
 	c.servers = describe(c, serverGauges, c.names(byServer))
 	c.fleet = describe(c, fleetGauges, c.names(byServer))
@@ -56,6 +62,7 @@ func newCollector(info func() pool.Info, opts Options) prometheus.Collector {
 	c.counters = describe(c, counters, c.names(byServer))
 	c.countersByReason = describe(c, countersByReason, append(c.names(byServer), "reason"))
 	c.histograms = describe(c, histograms, c.names(byServer))
+	c.tenantCounters = describe(c, tenantCounters, c.names(byTenant))
 	return c
 }
 
@@ -66,6 +73,8 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	info := c.info()
 	servers := c.serverUsage(info.Servers)
 	for l, u := range c.poolUsage(info.Pools, servers) {
@@ -85,6 +94,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	for l, stats := range c.serverStats(info.Stats) {
 		c.sendStats(ch, stats, c.values(byServer, l))
+	}
+	for l, u := range c.tenantSeries.scrape(info.Tenants, c.labelsOfTenant) {
+		for _, m := range c.tenantCounters {
+			send(ch, m.desc)(prometheus.NewConstMetric(m.desc, prometheus.CounterValue, m.read(u), c.values(byTenant, l)...))
+		}
 	}
 }
 

@@ -77,6 +77,18 @@ var blockGauges = []definition[*usage, float64]{
 		func(u *usage) float64 { return u.count }},
 }
 
+var tenantCapGauges = []definition[*usage, float64]{
+	{"pconn_tenant_cap_sockets", "Sockets of the keys under a cap that names a tenant. An empty label matches any key.",
+		func(u *usage) float64 { return u.sockets }},
+	{"pconn_tenant_cap_sockets_limit", "The cap that names a tenant.",
+		func(u *usage) float64 { return u.limit }},
+}
+
+var tenantBlockGauges = []definition[*usage, float64]{
+	{"pconn_tenant_blocks", "Blocks in force that name a tenant. An empty label matches any key.",
+		func(u *usage) float64 { return u.count }},
+}
+
 var hostListGauges = []definition[*usage, float64]{
 	{"pconn_no_primary", "1 while no host of a list takes writes, otherwise 0.",
 		func(u *usage) float64 { return u.count }},
@@ -122,6 +134,17 @@ var counters = []definition[pool.Stats, uint64]{
 		func(s pool.Stats) uint64 { return s.Timeouts }},
 	{"pconn_leaks_total", "Leases held for longer than LeakAfter.",
 		func(s pool.Stats) uint64 { return s.Leaks }},
+}
+
+var tenantCounters = []definition[use, float64]{
+	{"pconn_tenant_checkouts_total", "Connections and MongoDB Share handles that the tenant's callers got.",
+		func(u use) float64 { return u.checkouts }},
+	{"pconn_tenant_checkout_failures_total", "Callers of the tenant that got no connection.",
+		func(u use) float64 { return u.failures }},
+	{"pconn_tenant_held_seconds_total", "Time that the tenant held connections, counted as they come back.",
+		func(u use) float64 { return u.held }},
+	{"pconn_tenant_waited_seconds_total", "Time that the tenant's callers waited, failed ones too.",
+		func(u use) float64 { return u.waited }},
 }
 
 var countersByReason = []definition[pool.Stats, map[string]uint64]{

@@ -27,6 +27,12 @@ func key(server, user string) keyhash.Key {
 	return keyhash.Key{Driver: "fake", Hosts: []string{server}, User: user, Database: "shop"}
 }
 
+func tenantKey(tenant string) keyhash.Key {
+	k := key("db:1", "app")
+	k.Tenant = tenant
+	return k
+}
+
 // borrow takes a connection until the test ends, unless it is released before.
 func borrow(t testing.TB, reg *pool.Registry, k keyhash.Key) pool.Lease[*int] {
 	lease := must.Get(must.Get(pool.For[*int](k, fake{}, pool.Options{Registry: reg}))(t).Acquire(t.Context()))(t)
@@ -41,6 +47,9 @@ func everything(t testing.TB) prometheus.Collector {
 	must.OK(t, reg.SetClass("batch", pool.Class{Max: 5, Reserved: 1}))
 	must.OK(t, reg.Cap(pool.Match{User: "app"}, 4))
 	must.OK(t, reg.Block(pool.Match{Database: "gone"}))
+	must.OK(t, reg.Cap(pool.Match{Tenant: "acme"}, 2))
+	must.OK(t, reg.Block(pool.Match{Tenant: "gone"}))
+	borrow(t, reg, tenantKey("acme"))
 	testreg.SetHosts(t, reg, "db:1,db:2", driverapi.Host{Server: "db:1", Role: "primary"})
 	borrow(t, reg, key("db:1", "app"))
 	return NewCollector(reg, Options{})

@@ -23,24 +23,27 @@ const (
 	classLabel
 	hostListLabel
 	roleLabel
+	tenantLabel
 )
 
 // labels identifies a series within a metric. Whatever has equal labels is summed,
 // since a duplicate series would fail the whole scrape.
-type labels [8]string
+type labels [9]string
 
 var (
-	// The last three avoid "cluster" and "role", which deployments often give to all their series.
-	labelNames = labels{"driver", "server", "user", "database", "persist_id", "pool_class", "host_list", "host_role"}
+	// The names of a class, a list and a role avoid "cluster" and "role", which deployments often give to all their series.
+	labelNames = labels{"driver", "server", "user", "database", "persist_id", "pool_class", "host_list", "host_role", "tenant"}
 	droppable  = labelNames[:classLabel]
 
-	byPool     = []label{driverLabel, serverLabel, userLabel, databaseLabel, persistIDLabel}
-	byServer   = []label{serverLabel}
-	byClass    = []label{serverLabel, classLabel}
-	byMatch    = []label{serverLabel, userLabel, databaseLabel, persistIDLabel}
-	byHostList = []label{hostListLabel}
-	byHost     = []label{hostListLabel, serverLabel}
-	byRole     = []label{hostListLabel, serverLabel, roleLabel}
+	byPool        = []label{driverLabel, serverLabel, userLabel, databaseLabel, persistIDLabel}
+	byServer      = []label{serverLabel}
+	byClass       = []label{serverLabel, classLabel}
+	byMatch       = []label{serverLabel, userLabel, databaseLabel, persistIDLabel}
+	byTenant      = []label{serverLabel, tenantLabel}
+	byTenantMatch = []label{serverLabel, userLabel, databaseLabel, persistIDLabel, tenantLabel}
+	byHostList    = []label{hostListLabel}
+	byHost        = []label{hostListLabel, serverLabel}
+	byRole        = []label{hostListLabel, serverLabel, roleLabel}
 )
 
 // schema knows which labels a collector's metrics carry.

@@ -26,16 +26,10 @@ var lists = []list{
 			}
 		}
 	}},
-	{capGauges, byMatch, func(info pool.Info, add func(labels, *usage)) {
-		for _, c := range info.Caps {
-			add(labelsOfMatch(c.Match), &usage{sockets: float64(c.Sockets), limit: limit(c.Limit)})
-		}
-	}},
-	{blockGauges, byMatch, func(info pool.Info, add func(labels, *usage)) {
-		for _, m := range info.Blocks {
-			add(labelsOfMatch(m), &usage{count: 1})
-		}
-	}},
+	{capGauges, byMatch, capsThat(namesNoTenant)},
+	{blockGauges, byMatch, blocksThat(namesNoTenant)},
+	{tenantCapGauges, byTenantMatch, capsThat(namesTenant)},
+	{tenantBlockGauges, byTenantMatch, blocksThat(namesTenant)},
 	{hostListGauges, byHostList, func(info pool.Info, add func(labels, *usage)) {
 		for _, c := range info.Clusters {
 			hasPrimary := slices.ContainsFunc(c.Hosts, func(h pool.HostInfo) bool { return h.Role == "primary" })
@@ -59,8 +53,31 @@ var lists = []list{
 	}},
 }
 
+func namesTenant(m pool.Match) bool   { return m.Tenant != "" }
+func namesNoTenant(m pool.Match) bool { return m.Tenant == "" }
+
+func capsThat(belongs func(pool.Match) bool) func(pool.Info, func(labels, *usage)) {
+	return func(info pool.Info, add func(labels, *usage)) {
+		for _, c := range info.Caps {
+			if belongs(c.Match) {
+				add(labelsOfMatch(c.Match), &usage{sockets: float64(c.Sockets), limit: limit(c.Limit)})
+			}
+		}
+	}
+}
+
+func blocksThat(belongs func(pool.Match) bool) func(pool.Info, func(labels, *usage)) {
+	return func(info pool.Info, add func(labels, *usage)) {
+		for _, m := range info.Blocks {
+			if belongs(m) {
+				add(labelsOfMatch(m), &usage{count: 1})
+			}
+		}
+	}
+}
+
 func labelsOfMatch(m pool.Match) labels {
-	return labels{serverLabel: m.Server, userLabel: m.User, databaseLabel: m.Database, persistIDLabel: m.PersistID}
+	return labels{serverLabel: m.Server, userLabel: m.User, databaseLabel: m.Database, persistIDLabel: m.PersistID, tenantLabel: m.Tenant}
 }
 
 func (c *collector) listUsage(l list, info pool.Info) usages {

@@ -14,14 +14,18 @@ const (
 	defaultMaxPools   = 200
 	defaultMaxServers = 16
 
+	// Each tenant has four series.
+	defaultMaxTenants = 100
+
 	// maxListed is for each list that only some registries have: classes, caps, blocks and hosts.
 	maxListed = 50
 )
 
 // Options are the settings of a collector. The zero value is the default.
 type Options struct {
-	// MaxPools is how many pools have gauges of their own. Each scrape names those
-	// with the most sockets, connections in use and waiting callers. The rest are
+	// MaxPools is how many pools have gauges of their own. If there are more, those with
+	// the most sockets, connections in use and waiting callers are named, and stay so
+	// until they have long been empty or others have clearly more. The rest are
 	// summed by server, with "(other)" in every other label. By default 200;
 	// [pool.Unlimited] lifts the cap, and that of 50 on classes, caps, blocks and hosts.
 	MaxPools int
@@ -41,6 +45,12 @@ type Options struct {
 	// ConstLabels are added to every series. They let several registries share a
 	// Prometheus registry. By default none.
 	ConstLabels prometheus.Labels
+
+	// MaxTenants is how many tenants have counters of their own, where one on two servers
+	// counts twice. A tenant keeps them until a clearly busier one needs the place. The rest
+	// are summed by server, under tenant="(other)". By default 100; [pool.Unlimited] lifts
+	// the cap, and the collector then remembers every tenant for good.
+	MaxTenants int
 }
 
 func (o Options) validate() error {
@@ -49,6 +59,9 @@ func (o Options) validate() error {
 	}
 	if o.MaxServers < pool.Unlimited {
 		return fmt.Errorf("pconn: metrics.Options.MaxServers is %d; use a positive number, 0 for the default, or pool.Unlimited", o.MaxServers)
+	}
+	if o.MaxTenants < pool.Unlimited {
+		return fmt.Errorf("pconn: metrics.Options.MaxTenants is %d; use a positive number, 0 for the default, or pool.Unlimited", o.MaxTenants)
 	}
 	for _, name := range o.DropLabels {
 		if !slices.Contains(droppable, name) {

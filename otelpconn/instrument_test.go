@@ -208,6 +208,24 @@ func TestOnlyAnEventfulCheckoutGetsASpan(t *testing.T) {
 	})
 }
 
+func TestSpanNamesTheTenant(t *testing.T) {
+	withRig(t, 0, func(t *testing.T, r rig) {
+		ctx, _ := r.tracer.Start(t.Context(), "request")
+		r.borrow(ctx, must.Get(pool.For[*int](keyhash.Key{Driver: "fake", Tenant: "acme\xff"}, fake{}, pool.Options{Registry: r.reg}))(t))
+		r.borrow(pool.WithTenant(ctx, "globex"), r.pool("common", fake{}, pool.Options{}))
+		r.borrow(ctx, r.pool("unnamed", fake{}, pool.Options{}))
+		var got []string
+		for _, span := range r.spans.Ended() {
+			attributes := attribute.NewSet(span.Attributes()...)
+			tenant, _ := attributes.Value("pconn.tenant")
+			got = append(got, tenant.AsString())
+		}
+		if want := []string{"acme\uFFFD", "globex", ""}; !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
 func TestDialGetsTheCallersTraceAndNothingElse(t *testing.T) {
 	type private struct{}
 	withRig(t, 0, func(t *testing.T, r rig) {

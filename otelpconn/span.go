@@ -29,6 +29,10 @@ func addSpan(ctx context.Context, tracer trace.Tracer, e pool.Event) {
 	}
 	span.SetAttributes(poolName.String(identityOf(e).String()),
 		attribute.Bool("pconn.waited", e.Waited), attribute.Bool("pconn.dialed", e.Dialed), attribute.Bool("pconn.moved", e.Moved))
+	// A shared MongoDB client is lent by a pool that is no tenant's.
+	if tenant := cmp.Or(e.Tenant, pool.TenantOf(ctx)); tenant != "" {
+		span.SetAttributes(attribute.String("pconn.tenant", text(tenant)))
+	}
 	if e.Class != "" {
 		span.SetAttributes(attribute.String("pconn.class", text(e.Class)))
 	}

@@ -12,9 +12,10 @@ const infoBatch = 256
 // Info describes the registry. With many pools it takes the lock several times, so
 // each entry is exact, but they may not all be of the same moment.
 func (r *Registry) Info() Info {
+	tenants := r.tenantStats() // First, so that Stats has each of their servers.
 	info, counted, shared := r.collect()
 	info.addSharedUse(shared)
-	info.Tenants = r.tenantStats()
+	info.Tenants = tenants
 	info.Stats = make(map[string]Stats, len(counted))
 	for name, c := range counted {
 		info.Stats[name] = c.public()

@@ -115,7 +115,7 @@ func (m match) did(reg *pool.Registry, what string) string {
 	}
 	message := fmt.Sprintf("%s: %v.", what, pool.Match(m))
 	if !slices.ContainsFunc(reg.Info().Pools, func(p pool.PoolInfo) bool {
-		return is(m.User, p.User) && is(m.Database, p.Database) && is(m.PersistID, p.PersistID)
+		return is(m.User, p.User) && is(m.Database, p.Database) && is(m.PersistID, p.PersistID) && is(m.Tenant, p.Tenant)
 	}) {
 		message += " No pool has those names at present."
 	}

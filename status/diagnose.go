@@ -13,6 +13,9 @@ import (
 // maxNamed is how many pools a problem names.
 const maxNamed = 3
 
+// slowLease is the age, in seconds, from which a lease is not expected back in time for those who wait.
+const slowLease = 1
+
 type kind string
 
 const (
@@ -32,6 +35,8 @@ const (
 	nested           kind = "nested_checkouts"
 	overloaded       kind = "overloaded"
 	noPrimary        kind = "no_primary"
+	atHeadroom       kind = "headroom"
+	onHold           kind = "on_hold"
 )
 
 var kindOf = map[pool.Limit]kind{
@@ -44,6 +49,8 @@ var kindOf = map[pool.Limit]kind{
 	pool.LimitClass:         classFull,
 	pool.LimitCap:           capFull,
 	pool.LimitPause:         paused,
+	pool.LimitHeadroom:      atHeadroom,
+	pool.LimitHold:          onHold,
 }
 
 var advice = map[kind]string{
@@ -62,6 +69,8 @@ var advice = map[kind]string{
 	slowServer:       "Look at the server's load and at the network. More connections would make it slower.",
 	nested:           "Inside a transaction or on a connection, use that one and not the pool. Until that is mended, raise the limit that is full.",
 	overloaded:       "Shed load, or give the work that matters a class with a higher Priority (Registry.SetClass).",
+	atHeadroom:       "The last connections are for tenants that hold nothing and whose leases are short. Cap the pool that holds the most (Registry.Cap), or raise the budget if the server has room.",
+	onHold:           "Call the release that Registry.Hold has returned. Until Hold returns, it waits for the leases that are out.",
 	noPrimary:        "Leave exactly one host writable. Writes resume by themselves.",
 }
 
@@ -78,8 +87,14 @@ type problem struct {
 
 func newProblem(k kind, server string, waiting int, pools []poolRow, format string, args ...any) problem {
 	p := problem{k, server, waiting, fmt.Sprintf(format, args...), advice[k], first(pools, maxNamed)}
-	if p.Cappable() && len(pools) > 0 && pools[0].ServesOthers() {
+	if !p.Cappable() || len(pools) == 0 {
+		return p
+	}
+	switch top := pools[0]; {
+	case top.ServesOthers():
 		p.Advice = "The largest holder is a shared client, which is named after whoever held it first. Look at its busiest database before you cap anything. " + p.Advice
+	case top.SharedClient == nil && top.OldestLease >= slowLease: // A shared client gives sockets up while it is held.
+		p.Advice += fmt.Sprintf(" The largest holder has had a connection out for %v. A cap takes none back, so if callers cannot wait for its work to end, cap it and then kill its leases (Registry.Kill).", duration(top.OldestLease))
 	}
 	return p
 }
@@ -203,6 +218,13 @@ func (s serverRow) problems(waiting map[kind]int) (problems []problem) {
 	}
 	if waiting[capFull] > 0 {
 		add(capFull, holders(s.poolsWith(func(p poolRow) bool { return p.full == capFull })), "Callers of %s wait at a cap", s.Server)
+	}
+	if waiting[atHeadroom] > 0 {
+		add(atHeadroom, holders(s.pools), "Tenants of %s have all of its budget but the headroom: %d sockets", s.Server, s.Sockets)
+	}
+	if waiting[onHold] > 0 {
+		held := s.poolsWith(func(p poolRow) bool { return p.full == onHold })
+		add(onHold, held, "Callers of %s wait for a hold to be released", s.Server)
 	}
 	if s.Paused {
 		add(paused, holders(s.pools), "Server %s is paused, with %d sockets still open", s.Server, s.Sockets)

@@ -69,11 +69,12 @@ func newScene(t *testing.T) scene {
 	return scene{reg, t, log}
 }
 
-// call starts n callers as "user@server", who keep what they get until ctx ends.
+// call starts n callers as "user@server" or "user@server/tenant", who keep what they get until ctx ends.
 func (s scene) call(ctx context.Context, n int, who string, f fake, opts pool.Options) {
 	user, server, _ := strings.Cut(who, "@")
+	server, tenant, _ := strings.Cut(server, "/")
 	opts.Registry = s.Registry
-	key := keyhash.Key{Driver: "fake", Hosts: []string{server + ":1"}, User: user, Password: keyhash.NewSecret(password)}
+	key := keyhash.Key{Driver: "fake", Hosts: []string{server + ":1"}, User: user, Password: keyhash.NewSecret(password), Tenant: tenant}
 	p := must.Get(pool.For[*int](key, f, opts))(s.t)
 	for range n {
 		go func() {
@@ -170,6 +171,12 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			must.OK(s.t, s.Pause(s.t.Context(), "db:1"))
 			s.hold(2, "a@db")
 		}, []string{"paused db:1 2 []"}},
+		{"the headroom", func(s scene) { s.hold(11, "a@db/acme") }, []string{"headroom db:1 2 [a]"}},
+		{"a hold", func(s scene) {
+			s.hold(1, "b@db/other")
+			must.Get(s.Hold(s.t.Context(), pool.Match{Tenant: "acme"}))(s.t)
+			s.hold(2, "a@db/acme")
+		}, []string{"on_hold db:1 2 [a]"}},
 		{"logins", func(s scene) {
 			must.OK(s.t, s.SetMaxDialsPerServer(1))
 			slow := fake{dial: func(context.Context) error { time.Sleep(40 * time.Millisecond); return nil }}
@@ -214,6 +221,38 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPageAdvisesAKillWhereACapWouldWaitForSlowLeases(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t)
+		s.hold(11, "hog@db")
+		for _, want := range []bool{false, true} {
+			if page := get(NewHandler(s.Registry), "/").Body.String(); strings.Contains(page, "Registry.Kill") != want {
+				t.Errorf("the page advises a kill: %t, want %t", !want, want)
+			}
+			time.Sleep(2 * time.Second)
+		}
+	})
+}
+
+func TestActionsTakeATenantAndSayIfNoPoolHasIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t)
+		s.hold(1, "app@db/acme")
+		s.hold(1, "app@db/other")
+		for tenant, wantNote := range map[string]bool{"acme": false, "acne": true} {
+			block := must.Get(actions["block"](fmt.Appendf(nil, `{"tenant": %q}`, tenant)))(t)
+			if message := must.Get(block(s.Registry))(t); strings.Contains(message, "No pool") != wantNote {
+				t.Errorf("blocking %s says %q", tenant, message)
+			}
+		}
+		for _, p := range s.Info().Pools {
+			if p.Blocked != (p.Tenant == "acme") {
+				t.Errorf("%s is blocked: %t", p.Tenant, p.Blocked)
+			}
+		}
+	})
 }
 
 func TestNoSecretShows(t *testing.T) {

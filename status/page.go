@@ -66,7 +66,7 @@ func (c classRow) Settings() classSettings { return c.classSettings }
 
 // Cappable tells whether a cap on a holder would make room for others.
 func (p problem) Cappable() bool {
-	return slices.Contains([]kind{serverFull, shareFull, processFull, refusing, overloaded}, p.Kind)
+	return slices.Contains([]kind{serverFull, shareFull, processFull, refusing, overloaded, atHeadroom}, p.Kind)
 }
 
 type page struct {

@@ -44,10 +44,11 @@ func testDashboard(t *testing.T, s *stack) {
 	defer share.Remove()
 	share.Set(shop.Budget / 2)
 	defer keepDialing(t, s)()
-	// Nor has the example any rule, or a list of hosts.
+	// Nor has the example any rule, named tenant or list of hosts.
 	reg, nobody := s.shop.Registry, pool.Match{Server: s.mysql.Addr, User: "nobody", Database: "nothing"}
 	must.OK(t, errors.Join(reg.SetClass("idle", pool.Class{Max: 1}), reg.Cap(nobody, 1), reg.Block(nobody)))
 	testreg.SetHosts(t, reg, "a list", driverapi.Host{Server: s.mysql.Addr, Role: "primary"})
+	testreg.FailTenant(t, reg, s.mysql.Addr, "acme")
 	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
 
 	// What Grafana fills in: "All", or else each variable's first value.

@@ -43,6 +43,17 @@ func SetHosts(t testing.TB, reg *pool.Registry, list string, hosts ...driverapi.
 	must.OK(t, reg.Offboard(t.Context(), pool.Match{PersistID: name}))
 }
 
+// FailTenant has one checkout of a tenant fail, with no dial, so that the tenant has counters on that server.
+func FailTenant(t testing.TB, reg *pool.Registry, server, tenant string) {
+	t.Helper()
+	p := must.Get(pool.For[struct{}](keyhash.Key{Driver: "publisher", Tenant: tenant}, new(publisher), pool.Options{Registry: reg, Server: server}))(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := p.Acquire(ctx); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want a cancelled checkout", err)
+	}
+}
+
 // publisher is a connector that is good only for its port.
 type publisher struct {
 	driverapi.Attachment[pool.Lease[struct{}]]
