@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,13 @@ import (
 	"github.com/pconn/pconn/pool"
 )
 
-// leastServed is the part of the plain driver's writes that pconn must get acknowledged.
-const leastServed = 0.95
+const (
+	// leastServed is the part of the plain driver's writes that pconn must get acknowledged.
+	leastServed = 0.95
+	// failoverTenants fit in the budget, as the plain driver's one account does. With more,
+	// each write would cost pconn a login, and the comparison would measure that.
+	failoverTenants = 8
+)
 
 // failoverSoak is three MySQL servers, each behind a fault proxy.
 type failoverSoak struct {
@@ -56,8 +62,10 @@ func soakFailover(ctx context.Context, duration time.Duration) error {
 	stopOthers := s.startOthers(ctx)
 	changes, err := s.changeUntil(ctx, load, time.Now().Add(duration))
 	err = errors.Join(err, stopOthers())
-	load.Stop()
-	control.Stop()
+	var stops sync.WaitGroup // Together, so that both are judged over the same time.
+	stops.Go(load.Stop)
+	stops.Go(control.Stop)
+	stops.Wait()
 
 	shutdownCtx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -113,7 +121,7 @@ func (s *failoverSoak) open() (err error) {
 	for _, p := range s.proxies {
 		addrs = append(addrs, p.Addr())
 	}
-	for tenant := range drill.Tenants {
+	for tenant := range failoverTenants {
 		src, err := mysql.New(mysql.Config{
 			DSN: "tcp(" + strings.Join(addrs, ",") + ")/" + drill.Database, User: drill.User(tenant), Password: drill.Password,
 			Reuse: []mysql.Reuse{mysql.ReuseNone, mysql.ReuseAccounts}[tenant%2], Pool: pool.Options{Registry: s.reg},
