@@ -3,7 +3,7 @@ module github.com/pconn/pconn/fleet
 go 1.26.0
 
 require (
-	github.com/pconn/pconn v0.0.0-20261227140552-7733b70ab635
+	github.com/pconn/pconn v0.0.0-20261229070628-ccb5c2df308c
 	go.etcd.io/etcd/api/v3 v3.6.17
 	go.etcd.io/etcd/client/v3 v3.6.17
 	go.uber.org/goleak v1.3.0
