@@ -13,7 +13,6 @@ import (
 type hold struct {
 	match   Match
 	drained bool
-	lifted  chan struct{}
 	// pools are those that it waits for, until it has drained. Each is pinned.
 	pools      []*keyPool
 	missedKill *keyPool // one of them, or nil
@@ -30,7 +29,7 @@ type hold struct {
 // If ctx ends first, or cancelled work could not be killed, nothing stays held, and the error
 // says who or why. release then does nothing.
 func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
-	h := &hold{lifted: make(chan struct{})}
+	h := new(hold)
 	err = r.act(m, func(m Match, pools []*keyPool) error {
 		if len(r.holds) == maxRules {
 			return errTooManyRules
@@ -117,7 +116,6 @@ func (r *Registry) lift(h *hold) {
 	r.lock()
 	defer r.unlock()
 	r.holds = slices.DeleteFunc(r.holds, func(other *hold) bool { return other == h })
-	close(h.lifted)
 	for _, p := range r.matchingLocked(h.match) {
 		p.updateAccessLocked()
 	}

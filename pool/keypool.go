@@ -136,6 +136,7 @@ func (p *keyPool) updateAccessLocked() {
 		access = sched.Held
 	}
 	p.state.SetAccess(access)
+	p.seating.wake()
 }
 
 func (p *keyPool) refusesLocked() bool { return p.blocked || p.leaving > 0 }

@@ -3,7 +3,6 @@ package pool
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/pconn/pconn/internal/borrow"
@@ -24,8 +23,16 @@ type seat struct {
 
 // seating is a pool's part in shared clients.
 type seating struct {
-	taken   map[*conn]int
-	waiting int // for the end of a hold
+	taken         map[*conn]int
+	waiting       int           // for the end of a hold
+	accessChanged chan struct{} // wakes those; nil while nobody waits
+}
+
+func (s *seating) wake() {
+	if s.accessChanged != nil {
+		close(s.accessChanged)
+		s.accessChanged = nil
+	}
 }
 
 func (s *seating) count() (seats int) {
@@ -46,21 +53,16 @@ func guestOf(ctx context.Context) guest {
 	return guest{tenantCallOf(ctx), task}
 }
 
-// holdOnLocked returns a hold that keeps the guest out of p, or nil.
-func (g guest) holdOnLocked(p *keyPool) *hold {
-	r := p.reg
-	i := slices.IndexFunc(r.holds, func(h *hold) bool { return h.match.covers(p) })
-	if i < 0 {
-		return nil
+func (g guest) isHeldBackLocked(p *keyPool) bool {
+	if !p.isHeldLocked() {
+		return false
 	}
 	hasLease := g.tenantCall.holdsLeases()
 	for task := g.task; task != nil; task = task.Parent() {
-		hasLease = hasLease || len(r.taskLeases[task]) > 0
+		hasLease = hasLease || len(p.reg.taskLeases[task]) > 0
 	}
-	if hasLease && !p.isDrainedLocked() { // The hold waits for this very request.
-		return nil
-	}
-	return r.holds[i]
+	holdWaitsForIt := hasLease && !p.isDrainedLocked()
+	return !holdWaitsForIt
 }
 
 // findOpenLocked is findLocked for a pool that must not be blocked.
@@ -83,19 +85,22 @@ func (h *handle) approach(ctx context.Context, call driverapi.Call) (driverapi.C
 		if err != nil {
 			return driverapi.Circle{}, err
 		}
-		held := g.holdOnLocked(p)
-		if held == nil {
+		if !g.isHeldBackLocked(p) {
 			return p.circleLocked(), nil
 		}
-		if err := p.awaitLiftLocked(ctx, held, call.Leave, arrived); err != nil {
+		if err := p.awaitAccessLocked(ctx, call.Leave, arrived); err != nil {
 			return driverapi.Circle{}, err
 		}
 	}
 }
 
-// awaitLiftLocked gives up the lock while it waits.
-func (p *keyPool) awaitLiftLocked(ctx context.Context, held *hold, leave <-chan struct{}, arrived instant) (err error) {
+// awaitAccessLocked gives up the lock while it waits.
+func (p *keyPool) awaitAccessLocked(ctx context.Context, leave <-chan struct{}, arrived instant) (err error) {
 	r := p.reg
+	if p.seating.accessChanged == nil {
+		p.seating.accessChanged = make(chan struct{})
+	}
+	accessChanged := p.seating.accessChanged
 	p.seating.waiting++
 	p.state.Pin()
 	timeout := time.NewTimer(p.settings.waitTimeout - (r.now - arrived))
@@ -104,7 +109,7 @@ func (p *keyPool) awaitLiftLocked(ctx context.Context, held *hold, leave <-chan 
 
 	timedOut := false
 	select {
-	case <-held.lifted:
+	case <-accessChanged:
 	case <-r.Done():
 	case <-leave:
 		err = driverapi.ErrLeft
@@ -145,7 +150,7 @@ func (h *handle) takeSeat(ctx context.Context, c *conn, waited time.Duration) (d
 	if err != nil {
 		return nil, err
 	}
-	if !c.lent || g.holdOnLocked(p) != nil {
+	if !c.lent || g.isHeldBackLocked(p) {
 		return nil, driverapi.ErrRetired
 	}
 	if p.seating.taken == nil {

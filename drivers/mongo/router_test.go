@@ -177,6 +177,19 @@ func TestHoldWaitsForItsTenantsHandlesAndNoOthers(t *testing.T) {
 	}
 }
 
+func TestBlockRefusesAShareThatWaitsAtAHold(t *testing.T) {
+	tn := newTenant(t, standalone.Get(t))
+	r, refused := routerTo(tn.source(t)), make(chan error)
+	defer must.Get(tn.reg.Hold(t.Context(), acme))(t)()
+	go func() {
+		_, err := r.Share(pool.WithTenant(within(t, 10*time.Second), "acme"))
+		refused <- err
+	}()
+	server.Eventually(t, "the caller waits", func() bool { return tn.reg.Info().Waiting == 1 })
+	must.OK(t, tn.reg.Block(acme))
+	wantIs(t, <-refused, pool.ErrBlocked)
+}
+
 func TestHoldWaitsUntilTheTenantsCancelledWriteIsDead(t *testing.T) {
 	for _, name := range []string{"Connect", "Share", "Share, in its own session"} {
 		t.Run(name, func(t *testing.T) {
