@@ -109,20 +109,6 @@ func (l *Lane) dropNeedlessPlans() {
 	for l.plans.Len() > 0 && l.line.len < l.incoming {
 		l.plans.Back().dropPlan()
 	}
-	// An idle connection is better than a plan, and takes its place in the limits.
-	for l.plans.Len() > 0 {
-		c := p.newestIdle()
-		if c == nil || c.weight > p.weight || l.takerOf(c) == nil {
-			return
-		}
-		w := l.takerOf(c)
-		l.plans.Back().dropPlan()
-		if !l.class.limit.hasRoomFor(need{sockets: c.weight, nested: true}) {
-			continue
-		}
-		c.grant(l, &w.Request)
-		w.serve(c)
-	}
 }
 
 func (l *Lane) dropPlans() {
