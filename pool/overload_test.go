@@ -457,3 +457,36 @@ func TestAHeavyWaiterStandsAsideOnceALeaseProvesLong(t *testing.T) {
 		equal(r, "time taken", time.Since(began), 100*ms)
 	})
 }
+
+// A server that is bound by its processors takes longer over each login, the more there are.
+func TestSlowLoginsLeaveTimeForQueries(t *testing.T) {
+	run(t, pool.Config{MaxConnsPerServer: 40}, func(r *rig) {
+		var logins atomic.Int64
+		f := &fake{onDial: func(ctx context.Context) error {
+			defer logins.Add(-1)
+			return sleep(ctx, 5*ms*time.Duration(logins.Add(1)))
+		}}
+		pick := r.pools(50, f, pool.Options{})
+		r.allServed("requests", offer(2000, 3*time.Second, func(i int) error { return queryWithin(r.Context(), time.Second, pick(i), 2*ms) })())
+	})
+}
+
+func TestLatePingsAreGivenUpOneAtATime(t *testing.T) {
+	run(t, pool.Config{MaxConnsPerServer: 20}, func(r *rig) {
+		f := new(sluggish)
+		f.onClose = func(*fakeConn) { time.Sleep(50 * ms) }
+		var pools []*fakePool
+		for i := range 20 {
+			pools = append(pools, r.pool(fmt.Sprint(i), f, pool.Options{}))
+			r.fill(pools[i], 1)
+		}
+		f.roundTrip.Store(int64(1200 * ms))
+		var callers sync.WaitGroup
+		for _, p := range pools {
+			callers.Go(func() { equal(r, "error", query(r.Context(), p, 0), nil) })
+		}
+		callers.Wait()
+		equal(r, "connections lost", r.stats().Closes["ping_failed"], 1)
+		pass(5 * time.Second)
+	})
+}

@@ -50,10 +50,11 @@ type Conn struct {
 	members    []member // one for each of its pool's budgets
 	ownMembers [2]member
 
-	landed   Time
-	spares   spares
-	waitsAt  *Limit // while it is planned
-	inFamily [mostFamilies]intrusive.Link[Conn]
+	landed    Time
+	paidOffAt Time // when it has been open for as long as its dial took, or for a second
+	spares    spares
+	waitsAt   *Limit // while it is planned
+	inFamily  [mostFamilies]intrusive.Link[Conn]
 
 	inPool, inLane, inLimit intrusive.Link[Conn]
 }

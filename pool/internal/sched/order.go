@@ -17,8 +17,9 @@ const (
 	priorityShift = 34
 	isLate        = 1 << 33
 	notRetrying   = 1 << 32
+	notPayingOff  = 1 << 31
 	holdingShift  = 1
-	mostHolding   = 1<<31 - 1
+	mostHolding   = 1<<30 - 1
 	costsDial     = 1 << 0
 )
 
@@ -50,20 +51,26 @@ func (l *Lane) rank(w *Waiter, from supply) intrusive.Rank {
 	// A caller whose ping has failed, so that the slot which it gave up comes back to it.
 	if w.standing > retrying {
 		rank.Major |= notRetrying
-
-		// The key that holds the least, which makes the keys' portions max-min fair. Between
-		// keys that hold equally much, a change of hands would only cost a dial.
-		if holding := l.pool.heldSockets; holding > 0 && !l.isNeglected() {
-			rank.Major |= int64(min(holding, mostHolding)) << holdingShift
-			if from != ownConn {
-				rank.Major |= costsDial
-			}
+	}
+	// A key whose new connection has not yet worked for as long as its login took. If each
+	// connection served one caller and was replaced, a slow login would leave no time for queries.
+	if from != ownConn || !l.pool.idle.Back().isPayingOff() {
+		rank.Major |= notPayingOff
+	}
+	// The key that holds the least, which makes the keys' portions max-min fair. Between keys
+	// that hold equally much, a change of hands would only cost a dial.
+	if holding := l.pool.heldSockets; holding > 0 && !l.isNeglected() {
+		rank.Major |= int64(min(holding, mostHolding)) << holdingShift
+		if from != ownConn {
+			rank.Major |= costsDial
 		}
 	}
 	// The one who came first.
 	rank.Minor = w.number
 	return rank
 }
+
+func (c *Conn) isPayingOff() bool { return c.now() < c.paidOffAt }
 
 // withinClass takes out of a rank what changes for a whole class at once.
 func withinClass(rank intrusive.Rank) intrusive.Rank {
