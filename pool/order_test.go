@@ -24,7 +24,7 @@ func TestANestedCallerGoesBeforeAHigherPriority(t *testing.T) {
 	run(t, pool.Config{MaxConnsPerServer: 2}, func(r *rig) {
 		task, p := borrow.With(r.Context(), new(borrow.Ledger)), r.plainPool("a")
 		start(task, p)
-		lease := r.acquire(p)
+		lease := r.acquire(r.plainPool("c"))
 		urgent := start(r.class("urgent", pool.Class{Priority: 1}), r.plainPool("b"))
 		r.goesFirst(lease, start(task, p), urgent)
 	})
