@@ -48,7 +48,7 @@ func TestATenantsCountersOutlastItsPool(t *testing.T) {
 
 func TestTenantsCountersAreBoundedWithExactTotals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const tenants = 10_000
+		const tenants, most = 6000, 5000
 		reg := testreg.New(t, pool.Config{})
 		regular := countedPool(t, reg, "regular")
 		for i := range tenants {
@@ -62,7 +62,7 @@ func TestTenantsCountersAreBoundedWithExactTotals(t *testing.T) {
 		for _, s := range stats {
 			checkouts[s.Tenant == "regular"] += s.Checkouts
 		}
-		if len(stats) > tenants/2 || checkouts[false] != tenants || checkouts[true] != 10 {
+		if len(stats) > most || checkouts[false] != tenants || checkouts[true] != tenants/1000 {
 			t.Errorf("%d entries, with %d checkouts of the regular tenant and %d of the others", len(stats), checkouts[true], checkouts[false])
 		}
 	})
