@@ -63,8 +63,11 @@ func (l *Lane) obstacleFor(w *Waiter) Obstacle {
 		o.Kind = o.limit.kind
 	}
 	// A server that is backing off, or may be down, has few turns whatever the setting says.
-	if o.Kind == Logins && !l.pool.server.health.AtLimit(l.sched.config.MaxDials, l.sched.now) {
+	if s := l.pool.server; o.Kind == Logins && !s.health.AtLimit(l.sched.config.MaxDials, l.sched.now) {
 		o.Kind = NoLimit
+		if !s.budget.fits(l.pool.weight) {
+			o.Kind, o.limit = ServerBudget, &s.budget
+		}
 	}
 	return o
 }
@@ -74,7 +77,7 @@ func (s *Server) obstacle() Obstacle {
 	o := Obstacle{Paused: s.settings.Paused}
 	if ceiling, _ := s.health.Ceiling(s.sched.now); s.budget.max != s.settings.Budget {
 		o.Cause = ByShare
-		if s.budget.max == ceiling {
+		if ceiling > 0 && s.budget.max == ceiling {
 			o.Cause = ByServer
 		}
 	}
