@@ -58,7 +58,7 @@ func (w *waiter) finishLocked(c *conn, err error) {
 	r := w.pool.reg
 	r.waiters.remove(w.id)
 	w.conn, w.err = c, err
-	if w.state.PassesHold && err != nil {
+	if err != nil && len(r.holds) > 0 {
 		r.freedLocked() // A hold may have been waiting for it.
 	}
 	if w.racing != nil {

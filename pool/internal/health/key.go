@@ -11,8 +11,10 @@ const (
 	briefFailures = 3
 	// missingPause is the longest pause of a key whose database is missing. Its callers wait it out.
 	missingPause = 250 * time.Millisecond
-	// slowFailure is how long a dial must take to fail, for its slot to be missed by others.
-	slowFailure = 250 * time.Millisecond
+	// slowFailure is how long a dial must take to fail, for its slot to be missed by others. That
+	// may happen to any key once, so the first time it takes a verySlowFailure.
+	slowFailure     = 250 * time.Millisecond
+	verySlowFailure = time.Second
 )
 
 // Key is the health of one key's dials. The zero value is well.
@@ -54,9 +56,13 @@ func (k *Key) Missing(err error, began, now time.Duration) {
 }
 
 func (k *Key) refuseFor(longest time.Duration, err error, began, now time.Duration) {
+	threshold := slowFailure
+	if k.Well() {
+		threshold = verySlowFailure
+	}
 	k.pause(err, longest, now)
 	k.refusing = true
-	k.slowToFail, k.missing, k.wrongPassword = now-began >= slowFailure, false, false
+	k.slowToFail, k.missing, k.wrongPassword = now-began >= threshold, false, false
 }
 
 // SlowToFail tells whether the last dial held its slot for long, and in vain.

@@ -62,7 +62,7 @@ func (c *Conn) endLoan() {
 // gives a returned connection to the next waiter, and tells whether it did. The long way gives
 // the same result, in more than twice the time.
 func (l *Lane) passOn(c *Conn) bool {
-	if !l.sched.idle() || !c.reclaimable() || !l.isUncontested(c.weight) {
+	if !l.sched.hasNothingToDecide() || !c.reclaimable() || !l.isUncontested(c.weight) {
 		return false
 	}
 	l.sortOutLate()

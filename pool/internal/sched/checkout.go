@@ -93,7 +93,7 @@ func (c *Conn) lend(l *Lane, r *Request) {
 	if r.number != 0 {
 		c.loan.heldUpAt, c.loan.arrived, c.loan.deadline = l.learner(l.heldUpAt), r.Arrived, r.Deadline
 	}
-	if l.sched.now < l.sched.callers.watchUntil && l.isNested() {
+	if l.sched.now < l.sched.callers.watchUntil && l.keepsSlotForNested() {
 		c.indexLoan()
 	}
 	l.pool.server.noteDemand()

@@ -22,6 +22,9 @@ const (
 	states
 )
 
+// isRoutine tells the states that a connection passes through at each checkout.
+func (s state) isRoutine() bool { return s == idle || s == checking || s == inUse }
+
 // Conn is a slot in the limits, and what the scheduler knows of the connection that fills it.
 type Conn struct {
 	pool   *Pool
@@ -126,7 +129,7 @@ func (c *Conn) setState(to state, charged *Lane) {
 	} else if to == idle {
 		p.idle.PushBack(&c.inIdle)
 	}
-	if isRoutine := max(from, to) <= inUse && !c.kept; !isRoutine {
+	if isRoutine := from.isRoutine() && to.isRoutine() && !c.kept; !isRoutine {
 		c.recountAs(to, charged)
 		return
 	}
@@ -185,6 +188,9 @@ func (c *Conn) count(sign int) {
 		p.login.countDial(sign)
 	}
 	c.countMoves(sign)
+	if c.spares.expected > 0 {
+		p.server.wakeClasses() // Any of them may have been counting on its recall.
+	}
 
 	p.own.count(c, sign)
 	p.own.changed()

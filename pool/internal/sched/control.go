@@ -27,6 +27,10 @@ func (p *Pool) SetAccess(access Access) {
 			c.put()
 		}
 	}
+	p.applyHold()
+}
+
+func (p *Pool) applyHold() {
 	for w := range p.waiters.All {
 		w.setOnHold(p.holdsBack(w))
 	}
@@ -35,7 +39,7 @@ func (p *Pool) SetAccess(access Access) {
 // holdsBack tells whether a waiter has to wait for the end of a hold. The owner of a kept session
 // has not, since the hold waits for that session.
 func (p *Pool) holdsBack(w *Waiter) bool {
-	return p.access == Held && !w.PassesHold && p.own.pinned == 0
+	return p.access == Held && !w.PassesHold && p.own.keptIdle == 0
 }
 
 func (w *Waiter) setOnHold(onHold bool) {

@@ -132,6 +132,7 @@ type failure struct {
 func (p *Pool) DialFailed(err error, fault Fault, began Time) {
 	s, now := p.server, p.sched.now
 	f := &failure{err, p.sched.nextNumber()}
+	p.lastFailure = f.number
 	switch fault {
 	case FaultServer:
 		s.health.Unreachable(&p.health, s.pools, f, began, now)

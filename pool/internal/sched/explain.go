@@ -107,7 +107,7 @@ func (l *Lane) fullLimit() *Limit {
 // describe fills in what an error says of an obstacle.
 func (l *Lane) describe(o *Obstacle, w *Waiter) {
 	p, s := l.pool, l.pool.server
-	o.Weight, o.Waiting, o.Nested, o.OwnLease = p.weight, p.waiters.Len(), l.isNested(), p.oldestLease()
+	o.Weight, o.Waiting, o.Nested, o.OwnLease = p.weight, p.waiters.Len(), l.keepsSlotForNested(), p.oldestLease()
 	o.OthersLoggedIn = s.health.LoggedInAt > w.Arrived
 	o.Server = s.State()
 	for _, c := range s.classes {
@@ -125,7 +125,7 @@ func (l *Lane) describe(o *Obstacle, w *Waiter) {
 	}
 	whole := o.limit.whole
 	o.Taken, o.Max = whole.open, whole.max
-	if class := o.limit.class; class != nil && class.limit.held+2*p.weight > class.Max {
+	if class := o.limit.class; class != nil && class.limit.held+p.weight+max(l.weight, p.weight) > class.Max {
 		o.AtOwnMax, o.Taken, o.Max = true, class.limit.held, class.Max
 	}
 	if top := whole.topHolder(); top != nil {

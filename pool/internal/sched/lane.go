@@ -138,12 +138,18 @@ func (l *Lane) review() (changed bool) {
 	l.countWanted()
 
 	b, mover := l.chooseSupply()
+	if mover != nil && len(l.pool.families) > 0 && l.lacksRoomOfItsOwn(mover) {
+		mover = nil // It would take the family's turn from a lane that can use it.
+	}
 	l.awaitMove(mover)
 	if b.next == nil {
 		return l.compete(b, nil)
 	}
 	b.nextRank = l.rank(b.next, b.supply)
 	sort := l.sortOf(b)
+	if sort.isOfFailingKey() {
+		b.nextRank = l.pool.rankAmongFailing(b.nextRank)
+	}
 	if l.pool.heldSockets > 0 || sort.isBarredFromHeadroom() {
 		// Time alone can improve its lot.
 		now := l.sched.now
@@ -190,6 +196,17 @@ func (l *Lane) chooseSupply() (_ bid, mover *Waiter) {
 		return bid{next: w, supply: newConn, weight: p.weight}, w
 	}
 	return bid{}, w
+}
+
+// lacksRoomOfItsOwn tells whether a limit holds the waiter up that other pools may not be under.
+func (l *Lane) lacksRoomOfItsOwn(w *Waiter) bool {
+	n := l.needOf(w, l.pool.weight)
+	for _, limit := range l.pool.caps() {
+		if !limit.hasRoomFor(n) {
+			return true
+		}
+	}
+	return !l.class.limit.hasRoomFor(n) || (l.isBarredFromHeadroom(w) && !l.class.headroom.hasRoomFor(n))
 }
 
 func (l *Lane) isWithinMaxOpen(w *Waiter) bool {
@@ -262,7 +279,7 @@ func (l *Lane) sortOutLate() {
 		return
 	}
 	by := outlook{work: p.leaseTime}
-	for limit := range l.learningLimits {
+	for limit := range l.limitsOver {
 		by.learnFrom(&limit.patience, l.sched.now)
 	}
 	if by.isOverloaded() && p.live() == 0 && !p.mayGetMove() {
@@ -271,8 +288,8 @@ func (l *Lane) sortOutLate() {
 	p.alarm.setBy(l.line.sortOutLate(by, l.sched.now))
 }
 
-// learningLimits yields the limits that may have learnt something about the lane's waiters.
-func (l *Lane) learningLimits(yield func(*Limit) bool) {
+// limitsOver yields the limits on what the lane's callers may hold.
+func (l *Lane) limitsOver(yield func(*Limit) bool) {
 	if !yield(&l.pool.own) || !yield(&l.class.limit) {
 		return
 	}

@@ -66,9 +66,9 @@ func (c *class) reservedByOthers() (sockets int) {
 }
 
 // leftByReserves is the bound of a class.
-func (c *class) leftByReserves(need) int {
+func (c *class) leftByReserves(n need) int {
 	reserved, budget := c.reservedByOthers(), &c.server.budget
-	if reserved == 0 {
+	if reserved == 0 || n.resumes {
 		return Unlimited
 	}
 	// A class gets its own reserve even while others still hold more than they may.
@@ -94,10 +94,11 @@ func (s *Server) headroom(weight int) int {
 		return 0
 	}
 	// Two connections are left to everybody, or a request that nests could never run.
-	if budget < 3*weight || budget == Unlimited {
+	unreserved := budget - s.reserved
+	if unreserved < 3*weight || budget == Unlimited {
 		return 0
 	}
-	return min(max(setting, weight), budget-2*weight)
+	return min(max(setting, weight), unreserved-2*weight)
 }
 
 // leftByHeadroom is the bound for waiters who are barred from the headroom.

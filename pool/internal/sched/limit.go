@@ -113,6 +113,8 @@ type need struct {
 	sockets int
 	// These entitle it to some of the last slots.
 	watcher, nested, belowReserve bool
+	// resumes tells that it takes a kept session, which has its place in the budgets already.
+	resumes bool
 }
 
 // units returns how much of the limit a connection of that weight takes.
@@ -147,7 +149,7 @@ func (l *Limit) looksOpenTo(sockets int) bool {
 		return false
 	}
 	if l.bound == nil && l.hung == 0 && !l.lastSlots.inUse(l.sched.now) {
-		l.plainMax = l.max - l.pinned
+		l.plainMax = l.max - l.keptIdle
 	}
 	return l.hasRoomFor(need{sockets: sockets})
 }

@@ -24,6 +24,20 @@ func (l *line) move(w *Waiter, to standing) {
 	l.join(w)
 }
 
+// returnToTurn puts a waiter who has lost its lead back where it stood by its arrival.
+func (l *line) returnToTurn(w *Waiter) {
+	l.parts[w.standing].Remove(&w.inLine)
+	w.standing = inTurn
+	var younger *intrusive.Link[Waiter]
+	for other := range l.parts[inTurn].All {
+		if other.number > w.number {
+			younger = &other.inLine
+			break
+		}
+	}
+	l.parts[inTurn].InsertBefore(&w.inLine, younger)
+}
+
 // front returns the waiter who is next, or nil.
 func (l *line) front() *Waiter { return l.firstFrom(nested) }
 

@@ -25,7 +25,8 @@ type Family struct {
 	setting string // that would allow moves, if they are off
 	movable int    // the working connections that could move when they were last asked
 
-	// returned is kept as that of a limit is, and has only connections that may move.
+	// returned has the connections that may move, in the order of their last return. One that is
+	// lent is dropped when a search meets it.
 	returned intrusive.List[Conn]
 	waiting  intrusive.Heap[Lane] // those that would take one
 }

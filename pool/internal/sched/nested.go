@@ -18,17 +18,20 @@ import (
 
 const (
 	mostOuterConns = 2
-	searchEvery    = 50 * time.Millisecond
+	// A lease that went first may lead another caller in turn, but only so deep. Otherwise the
+	// goroutines of one task could all come to go first.
+	deepestOuter = 1
+	searchEvery  = 50 * time.Millisecond
 )
 
-// nesting is a lease's part in that.
+// nesting links a lease to the waiters and the inner lease of its borrower.
 type nesting struct {
 	followers intrusive.List[Waiter] // those who seem to be its borrower
 	// At most one of these is set: the follower who goes first, or what that one was served.
 	leader *Waiter
 	inner  *Conn
 
-	isInner bool
+	depth   int   // how many leases of its request led to this one
 	outer   *Conn // of an inner lease, until that has come back
 	indexed bool
 }
@@ -95,20 +98,18 @@ func (x *callerIndex) suspects(caller CallerID) []*Conn {
 
 // findOuter tells a new waiter whether it is nested.
 func (w *Waiter) findOuter(known []*Conn) {
-	if len(known) == 0 && w.lane.isNested() {
+	if len(known) == 0 && w.lane.keepsSlotForNested() {
 		known = w.lane.sched.callers.suspects(w.Caller)
 	}
 	w.followOneOf(known)
 }
 
-// followOneOf makes the waiter follow the lease that has the fewest followers, of those that have
-// a limit in common with it.
+// followOneOf makes the waiter follow the lease that has the fewest followers, on its own server if
+// there is one.
 func (w *Waiter) followOneOf(leases []*Conn) {
 	var outer *Conn
 	for _, c := range leases {
-		// The process's budget is common to all. An inner lease leads nobody, or each that is
-		// served would let one more go first.
-		if c.state != inUse || c.nesting().isInner {
+		if c.state != inUse || c.nesting().depth > deepestOuter {
 			continue
 		}
 		if outer == nil || w.lane.prefersOuter(c, outer) {
@@ -153,7 +154,7 @@ func (c *Conn) promoteFollower() {
 // in common with outer. It tells whether there is one.
 func (l *Lane) keepLastSlots(outer *Conn) (found bool) {
 	n := need{sockets: l.pool.weight, nested: true}
-	for limit := range l.learningLimits {
+	for limit := range l.limitsOver {
 		if outer.isUnder(limit) && limit.roomFor(n) < 2*limit.units(n.sockets) {
 			if limit.kind == Headroom {
 				limit = limit.whole // Its bound then counts that slot too.
@@ -165,12 +166,12 @@ func (l *Lane) keepLastSlots(outer *Conn) (found bool) {
 	return found
 }
 
-// isNested tells whether one of the lane's limits keeps its last slot back for nested callers.
-func (l *Lane) isNested() bool {
+// keepsSlotForNested tells whether one of the lane's limits keeps its last slot back for nested callers.
+func (l *Lane) keepsSlotForNested() bool {
 	if l.sched.now >= l.sched.callers.watchUntil {
 		return false
 	}
-	for limit := range l.learningLimits {
+	for limit := range l.limitsOver {
 		if limit.keepsForNested() {
 			return true
 		}
@@ -178,7 +179,9 @@ func (l *Lane) isNested() bool {
 	return false
 }
 
-func (p *Pool) isNested() bool { return slices.ContainsFunc(p.lanes, (*Lane).isNested) }
+func (p *Pool) keepsSlotForNested() bool {
+	return slices.ContainsFunc(p.lanes, (*Lane).keepsSlotForNested)
+}
 
 // searchForNested is called when a waiter gives up at a limit, which may be nil. It looks for other
 // callers who have held a connection under that limit, and waited for another, for much of that time.
@@ -218,7 +221,7 @@ func (l *Lane) searchForNested(at *Limit, gaveUp *Waiter) {
 
 // inheritNesting notes that the connection goes to a waiter who went first.
 func (c *Conn) inheritNesting(w *Waiter) {
-	c.nesting().isInner, c.nesting().outer = true, w.outer
+	c.nesting().depth, c.nesting().outer = w.outer.nesting().depth+1, w.outer
 	w.outer.nesting().inner = c
 }
 
@@ -237,7 +240,7 @@ func (c *Conn) endNesting() {
 	n := c.loan.nesting
 	c.loan.nesting = nil
 	if w := n.leader; w != nil {
-		w.lane.line.move(w, inTurn)
+		w.lane.line.returnToTurn(w)
 		w.lane.pool.changed()
 	}
 	for w := n.followers.PopFront(); w != nil; w = n.followers.PopFront() {

@@ -70,6 +70,15 @@ func (l *Lane) rank(w *Waiter, from supply) intrusive.Rank {
 	return rank
 }
 
+// rankAmongFailing gives keys that are slow to fail their dials in turn, however impatient their
+// callers are. Otherwise one that has been mended might never get to show it.
+func (p *Pool) rankAmongFailing(rank intrusive.Rank) intrusive.Rank {
+	rank.Major &^= isLate
+	rank.Major |= notRetrying | notPayingOff
+	rank.Minor = p.lastFailure
+	return rank
+}
+
 func (c *Conn) isPayingOff() bool { return c.now() < c.paidOffAt }
 
 // withinClass takes out of a rank what changes for a whole class at once.

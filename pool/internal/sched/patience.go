@@ -3,8 +3,8 @@ package sched
 import "time"
 
 const (
-	// memory is how long callers who gave up are remembered.
-	memory = 5 * time.Second
+	// giveUpMemory is how long callers who gave up are remembered.
+	giveUpMemory = 5 * time.Second
 	// It takes leastVotes of them to change the order. More than mostVotes are not remembered, so
 	// that the order changes back soon.
 	leastVotes = 4
@@ -32,7 +32,7 @@ func (t *tally) gaveUp(age time.Duration, now Time) {
 	}
 	t.votes = min(t.votes+1, mostVotes)
 	t.age += (age - t.age) / 8
-	t.until = now + memory
+	t.until = now + giveUpMemory
 }
 
 func (t *tally) served(age time.Duration) {
@@ -41,7 +41,7 @@ func (t *tally) served(age time.Duration) {
 	}
 }
 
-func (t *tally) holds(now Time) bool { return now < t.until && t.votes >= leastVotes }
+func (t *tally) isInForce(now Time) bool { return now < t.until && t.votes >= leastVotes }
 
 // gaveUp notes a caller whose context ended while it waited, or during the work that it had waited for.
 func (p *patience) gaveUp(arrived, deadline, now Time) {
@@ -50,7 +50,7 @@ func (p *patience) gaveUp(arrived, deadline, now Time) {
 	} else {
 		p.hangUps.gaveUp(now-arrived, now)
 	}
-	p.until = now + memory
+	p.until = now + giveUpMemory
 }
 
 // served notes a waiter who got a connection.
@@ -78,8 +78,8 @@ func (o *outlook) learnFrom(p *patience, now Time) {
 	if now >= p.until {
 		return
 	}
-	o.byDeadline = o.byDeadline || p.timeouts.holds(now)
-	if p.hangUps.holds(now) {
+	o.byDeadline = o.byDeadline || p.timeouts.isInForce(now)
+	if p.hangUps.isInForce(now) {
 		o.hangUpAge = max(o.hangUpAge, p.hangUps.age)
 	}
 }
@@ -98,7 +98,7 @@ func (o outlook) judge(r *Request, now Time) (isLate bool, overdueAt Time) {
 	overdueAt = r.Arrived + 2*o.hangUpAge
 	mayStillHangUp := r.mayHangUp() && now < overdueAt
 	// It is judged again when the overload may have been forgotten.
-	return mayStillHangUp && waited > o.lateAfter(o.hangUpAge, o.hangUpAge/2), min(overdueAt, now+memory)
+	return mayStillHangUp && waited > o.lateAfter(o.hangUpAge, o.hangUpAge/2), min(overdueAt, now+giveUpMemory)
 }
 
 // lateAfter leaves the margin, or more for long work. It never makes a new arrival late.
@@ -111,9 +111,9 @@ func (o outlook) lateAfter(allowed, margin time.Duration) time.Duration {
 func (l *Lane) noteGaveUp(learner *Limit, arrived, deadline Time) {
 	now := l.sched.now
 	learner.patience.gaveUp(arrived, deadline, now)
-	l.sched.learntUntil = now + memory
+	l.sched.learntUntil = now + giveUpMemory
 	var o outlook
 	if o.learnFrom(&learner.patience, now); o.isOverloaded() {
-		l.pool.server.overloadedUntil = now + memory
+		l.pool.server.overloadedUntil = now + giveUpMemory
 	}
 }

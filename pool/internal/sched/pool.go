@@ -67,7 +67,8 @@ type Pool struct {
 
 	health      health.Key
 	login       *Login
-	loginTries  int // how many more of its waiters may cost a refused login
+	lastFailure int64 // the sequence number of its last failed dial
+	loginTries  int   // how many more of its waiters may cost a refused login
 	watcherSlot watcherSlot
 
 	mayLeavePause int // waiters who do not wait for the end of a pause
@@ -159,6 +160,9 @@ func (p *Pool) review() {
 	if p.waiters.Len() > 0 {
 		p.refuseHopeless()
 		p.sched.changedPools.Remove(&p.changedLink) // The rest of this review covers that.
+	}
+	if p.access == Held && p.own.keptIdle > 0 {
+		p.applyHold() // A kept session has come back, and its owner may be waiting.
 	}
 	if p.config.Watcher {
 		p.reviewWatcherSlot()

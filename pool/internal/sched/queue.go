@@ -127,6 +127,7 @@ func (q *queue) advance() {
 		return
 	}
 	n := lane.needOf(lane.next, lane.weight)
+	n.resumes = q.sort.takesKeptSession()
 	for _, l := range q.limits {
 		if !l.hasRoomFor(n) || l.savesUpAgainst(q) {
 			q.waitIn(l, &l.lacksRoom)
@@ -144,7 +145,7 @@ func (q *queue) advance() {
 	}
 	if l := q.heldUpAt; l != nil {
 		lane.heldUpAt = l
-		l.fed()
+		l.endStarvation()
 	}
 	q.markReady()
 	lane.admit()
@@ -166,7 +167,7 @@ func (q *queue) stopWaiting() {
 	if next := q.waitsIn.First(); next != nil {
 		next.markReady()
 	} else if q.heldUpAt.lacksRoom.Len() == 0 {
-		q.heldUpAt.fed()
+		q.heldUpAt.endStarvation()
 	}
 	q.heldUpAt, q.waitsIn = nil, nil
 }
@@ -176,15 +177,15 @@ func (l *Limit) heldUp(lane *Lane, n need) {
 	if l.countsConns {
 		return
 	}
-	if l.recallFor(n) {
+	if l.recallFor(n, lane.conn) {
 		return
 	}
 	l.starvedSince = min(l.starvedSince, l.sched.now)
 	l.standAsideIfHopeless(lane, n)
 }
 
-// fed notes that nobody is starving at the limit, unless a heavy waiter only stands aside.
-func (l *Limit) fed() {
+// endStarvation notes that nobody is starving at the limit, unless a heavy waiter only stands aside.
+func (l *Limit) endStarvation() {
 	if l.sched.now >= l.asideUntil {
 		l.starvedSince = Never
 	}

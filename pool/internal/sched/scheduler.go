@@ -112,9 +112,9 @@ func (s *Scheduler) SetTime(now Time) Time {
 }
 
 // Settled tells that there is nothing to decide and nothing to carry out.
-func (s *Scheduler) Settled() bool { return s.idle() && len(s.answers) == 0 }
+func (s *Scheduler) Settled() bool { return s.hasNothingToDecide() && len(s.answers) == 0 }
 
-func (s *Scheduler) idle() bool {
+func (s *Scheduler) hasNothingToDecide() bool {
 	return s.changedPools.Len()+s.ready.Len()+s.changedLimits.Len() == 0
 }
 

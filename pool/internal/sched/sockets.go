@@ -5,11 +5,11 @@ import "github.com/pconn/pconn/pool/internal/intrusive"
 // sockets is the part of a limit that deals with open connections, held or not. A limit that
 // only bounds what is held, as a class does, leaves it empty.
 type sockets struct {
-	open    int // in any state, from the start of the dial to the end of the close
-	closing int // the part of open that is about to be freed
-	hung    int // the part that should have been freed by now
-	pinned  int // the part that is idle, and must not be closed
-	planned int // not part of open: dials that are admitted, and have not begun
+	open     int // in any state, from the start of the dial to the end of the close
+	closing  int // the part of open that is about to be freed
+	hung     int // the part that should have been freed by now
+	keptIdle int // the part that is idle, and must not be closed
+	planned  int // not part of open: dials that are admitted, and have not begun
 
 	recalled int // spare sockets that are about to be given back
 	givenUp  int // late pings that have been broken off, and will end in a close
@@ -61,7 +61,7 @@ func (l *Limit) count(c *Conn, sign int) {
 	case c.state == hung:
 		l.hung += units
 	case c.state == idle && c.kept:
-		l.pinned += units
+		l.keptIdle += units
 	case !l.countsConns:
 		l.recalled += sign * c.spares.expected
 	}
@@ -84,7 +84,7 @@ func (l *Limit) stuck() int {
 }
 
 // unavailable returns how much of the limit nobody holds, and yet no close can free.
-func (l *Limit) unavailable() int { return l.pinned + l.stuck() }
+func (l *Limit) unavailable() int { return l.keptIdle + l.stuck() }
 
 // fits tells whether a connection of that weight could be opened now, beside those that are planned.
 func (l *Limit) fits(sockets int) bool { return l.open+l.planned+l.units(sockets) <= l.max }

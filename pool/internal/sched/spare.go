@@ -88,8 +88,9 @@ func (c *Conn) listSpares() {
 
 func anyConn(*Conn) bool { return true }
 
-// recallFor asks spare sockets back for a waiter who has no room. It tells whether enough are coming.
-func (l *Limit) recallFor(n need) bool {
+// recallFor asks spare sockets back for a waiter who has no room, also from the idle connection that
+// it would take, which may be nil. It tells whether enough are coming.
+func (l *Limit) recallFor(n need, idle *Conn) bool {
 	helps := anyConn
 	if class := l.class; class != nil {
 		// Where only the reserves keep the class out, room that another class gives back helps too.
@@ -99,9 +100,9 @@ func (l *Limit) recallFor(n need) bool {
 			return other == class || !isAtMax && other.limit.held > other.Reserved
 		}
 	}
-	isHeld := func(c *Conn) bool { return c.lane != nil && helps(c) }
+	isOfUse := func(c *Conn) bool { return c == idle || (c.lane != nil && helps(c)) }
 	for l.roomFor(n)+l.whole.recalled < n.sockets {
-		if !l.whole.recall(0, isHeld) {
+		if !l.whole.recall(0, isOfUse) {
 			return false
 		}
 	}

@@ -23,7 +23,7 @@ func (p *Pool) State() PoolState {
 		InUse: p.count[inUse] + p.count[checking], Idle: p.count[idle] + p.count[readying],
 		Dialing: p.count[dialing], Closing: p.count[closing] + p.count[hung],
 		Waiting: p.waiters.Len(), Sockets: p.sockets, MaxOpen: p.own.max,
-		Nested: p.isNested(), OldestLease: p.oldestLease(),
+		Nested: p.keepsSlotForNested(), OldestLease: p.oldestLease(),
 		Backoff: max(0, p.health.Until-now, p.passwordHealth().Until-now, p.server.health.Until-now),
 	}
 	if w := p.waiters.Front(); w != nil {
@@ -44,7 +44,7 @@ func (c *Conn) SpareObstacle() Obstacle {
 		return Obstacle{}
 	}
 	o := c.pool.server.obstacle()
-	for limit := range l.learningLimits {
+	for limit := range l.limitsOver {
 		if limit.kind != MaxOpen && !limit.isOpenTo(1) {
 			o.Kind, o.limit = limit.kind, limit
 			break

@@ -76,13 +76,13 @@ func (l *Lane) enqueue(w *Waiter, id ID, r *Request, racing *Conn) {
 	}
 }
 
-// lately is how long the length of a pool's leases is remembered, when there are no more.
-const lately = time.Minute
+// leaseTimeMemory is how long the length of a pool's leases is remembered, when there are no more.
+const leaseTimeMemory = time.Minute
 
 func (p *Pool) beginWaiting() {
 	p.server.waiting.PushBack(&p.waitingLink)
 	p.loginTries = 0
-	if p.own.held == 0 && p.sched.now-p.returnedAt > lately {
+	if p.own.held == 0 && p.sched.now-p.returnedAt > leaseTimeMemory {
 		p.leaseTime = 0
 	}
 }
@@ -115,7 +115,7 @@ func (w *Waiter) trusts(c *Conn) bool {
 func (w *Waiter) serve(c *Conn) {
 	l, now := w.lane, w.lane.sched.now
 	if now < l.sched.learntUntil {
-		for limit := range l.learningLimits {
+		for limit := range l.limitsOver {
 			limit.patience.served(&w.Request, now)
 		}
 	}
