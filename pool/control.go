@@ -92,16 +92,20 @@ func (r *Registry) forgetRoutes(m Match) {
 func (r *Registry) Retire(m Match) error {
 	return r.act(m, func(m Match, pools []*keyPool) error {
 		r.afterUnlock(func() { r.forgetRoutes(m) })
-		for _, s := range r.servers {
-			if m.coversServer(s.name) {
-				s.state.NoteReset()
-			}
-		}
-		for _, p := range pools {
-			p.state.Reset()
-		}
+		r.retireLocked(m, pools)
 		return nil
 	})
+}
+
+func (r *Registry) retireLocked(m Match, pools []*keyPool) {
+	for _, s := range r.servers {
+		if m.coversServer(s.name) {
+			s.state.NoteReset()
+		}
+	}
+	for _, p := range pools {
+		p.state.Reset()
+	}
 }
 
 // Kill ends the leases that the keys that match have out now, and returns their number.

@@ -26,8 +26,8 @@ type hold struct {
 // release makes all routers forget their routes to those keys, and lets the callers go on. It may
 // be called again.
 //
-// If ctx ends first, or cancelled work could not be killed, nothing stays held, and the error
-// says who or why. release then does nothing.
+// If ctx ends first, or work that was cancelled in the last 10 s could not be killed, nothing
+// stays held, and the error says who or why. release then does nothing.
 func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
 	h := new(hold)
 	err = r.act(m, func(m Match, pools []*keyPool) error {
@@ -36,6 +36,9 @@ func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error
 		}
 		h.match, r.holds = m, append(r.holds, h)
 		for _, p := range pools {
+			if !h.covers(p) {
+				continue
+			}
 			h.awaitLocked(p)
 			p.updateAccessLocked()
 		}
@@ -58,7 +61,13 @@ func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error
 	}), nil
 }
 
+// covers leaves watchers out. They do none of a tenant's work, and the others depend on them.
+func (h *hold) covers(p *keyPool) bool { return h.match.covers(p) && !p.watches }
+
 func (h *hold) awaitLocked(p *keyPool) {
+	if p.reg.now < p.missedKillUntil {
+		h.missedKill = p
+	}
 	h.pools = append(h.pools, p)
 	p.state.Pin()
 }
@@ -82,7 +91,7 @@ func (r *Registry) stopDraining(h *hold, ctxErr error) (err error) {
 		err = fmt.Errorf("pconn: %v is not held, since work was still under way (%s); wait longer, or end it with Registry.Kill: %w",
 			h.match, h.describeWorkLocked(), ctxErr)
 	case h.missedKill != nil:
-		err = fmt.Errorf("pconn: %v is not held, since cancelled work of %s could not be killed, and may still be running on the server; the log says why",
+		err = fmt.Errorf("pconn: %v is not held, since cancelled work of %s could not be killed, and may still be running on the server; the log says why, unless NoKill is set",
 			h.match, h.missedKill.name)
 	}
 	pools := h.pools
@@ -124,24 +133,28 @@ func (r *Registry) lift(h *hold) {
 // joinHoldsLocked has the holds that are draining wait for a pool that has just been registered.
 func (p *keyPool) joinHoldsLocked() {
 	for _, h := range p.reg.holds {
-		if !h.drained && h.match.covers(p) {
+		if !h.drained && h.covers(p) {
 			h.awaitLocked(p)
 		}
 	}
 }
 
 func (p *keyPool) isHeldLocked() bool {
-	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.match.covers(p) })
+	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.covers(p) })
 }
 
 // isDrainedLocked tells whether a hold has been told that the pool is quiet. From then on, nobody passes.
 func (p *keyPool) isDrainedLocked() bool {
-	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.drained && h.match.covers(p) })
+	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.drained && h.covers(p) })
 }
 
+// missedKillTime is how long work that could not be killed fails a later hold.
+const missedKillTime = 10 * time.Second
+
 func (p *keyPool) noteMissedKillLocked() {
+	p.missedKillUntil = p.reg.now + missedKillTime
 	for _, h := range p.reg.holds {
-		if !h.drained && h.match.covers(p) {
+		if !h.drained && h.covers(p) {
 			h.missedKill = p
 		}
 	}

@@ -140,3 +140,12 @@ func TestAPauseClosesAWatchersConnectionAndSendsOnThoseWhoCanLeave(t *testing.T)
 		equal(r, "sockets", r.info().Sockets, 0)
 	})
 }
+
+func TestAHoldDoesNotBlindAWatcherOnItsAccount(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		watch := r.pool("a", new(watcher), pool.Options{})
+		r.acquire(watch)
+		must.Get(r.reg.Hold(r.within(time.Second), pool.Match{User: "a"}))(r)
+		must.OK(r, queryWithin(r.Context(), time.Second, watch, 0))
+	})
+}

@@ -18,14 +18,15 @@ type keyPool struct {
 	name    string
 	id      sched.ID
 
-	blocked     bool
-	leaving     int // calls of Offboard that wait for it
-	extraLogins int // that kill its cancelled work
-	lastError   string
-	handleLimit int
-	tally       *tally // nil without a tenant, and while the pool is forgotten
-	claims      int
-	seating     seating
+	blocked         bool
+	leaving         int // calls of Offboard that wait for it
+	extraLogins     int // that kill its cancelled work
+	missedKillUntil instant
+	lastError       string
+	handleLimit     int
+	tally           *tally // nil without a tenant, and while the pool is forgotten
+	claims          int
+	seating         seating
 }
 
 // routing says how a pool came by its tenant's name.

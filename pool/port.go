@@ -33,6 +33,14 @@ func (p port[C]) ForTenant(tenant driverapi.Tenant) driverapi.Port[Lease[C]] {
 	return port[C]{&Pool[C]{newHandle(newKeyPool(p.source, tenant.Name, routing))}}
 }
 
+func (p port[C]) RetireServer(name string) {
+	// It fails only after Shutdown.
+	_ = p.reg.act(Match{Server: name}, func(m Match, pools []*keyPool) error {
+		p.reg.retireLocked(m, pools)
+		return nil
+	})
+}
+
 func (p port[C]) Selected(s driverapi.Selection) bool {
 	m := Match{Server: s.Server, User: s.User, Database: s.Database, PersistID: s.PersistID, Tenant: s.Tenant}
 	return s.Registry == p.reg.Done() && m.selects(p.source, p.tenant)

@@ -98,6 +98,16 @@ func (s slot) KillMissed() {
 	r.lock()
 	defer r.unlock()
 	r.countersLocked(s.conn.pool.settings.server).killMisses++
+	s.leftRunningLocked()
+}
+
+func (s slot) LeftRunning() {
+	s.conn.reg.lock()
+	defer s.conn.reg.unlock()
+	s.leftRunningLocked()
+}
+
+func (s slot) leftRunningLocked() {
 	s.conn.pool.noteMissedKillLocked()
 	for p := range s.conn.claimants {
 		p.noteMissedKillLocked()

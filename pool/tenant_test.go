@@ -198,7 +198,10 @@ func TestAHoldThatFailsHoldsNothingAndSaysWhy(t *testing.T) {
 		lease.Discard()
 		pass(0)
 		is(r, h.err, nil, "could not be killed")
-		r.acquire(p)
+		r.fill(p, 1)
+		is(r, r.startHold(r.Context(), "t0").err, nil, "could not be killed")
+		pass(10 * time.Second)
+		equal(r, "held once that work has had time to end", r.startHold(r.Context(), "t0").served(), true)
 	})
 }
 

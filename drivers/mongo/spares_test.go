@@ -61,6 +61,7 @@ func (tn *tenant) slowDown(t *testing.T, delay time.Duration, commands ...string
 
 func TestSharedClientPaysForSocketsAsItOpensThem(t *testing.T) {
 	tn := newTenant(t, standalone.Get(t))
+	tn.Pool.MaxOpen = 32 // Otherwise the driver may dial once more for an operation that then gets another socket.
 	held := share(t, tn.source(t))
 	equal(t, "sockets paid for at first", tn.reg.Info().Sockets, 3)
 	tn.openSockets(t, held, 32)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/route"
-	"github.com/pconn/pconn/pool"
 )
 
 // demotionPause is the least time between two retirements of a server's connections,
@@ -49,7 +48,7 @@ func (s *session) suspectDemotion(rowsOpen bool) {
 	}
 	c.server.forgetSettings()
 	c.log.Warn("pconn: a server has turned read-only, and all its connections are being replaced", "server", c.server.name)
-	_ = c.registry.Retire(pool.Match{Server: c.server.name}) // It fails only after Shutdown.
+	c.Port().RetireServer(c.server.name)
 }
 
 // mayHaveBeenWritable keeps a tenant who writes to a deliberate replica from retiring

@@ -42,6 +42,9 @@ type thread struct {
 // startKill queues the session's thread, once. Close waits for the outcome.
 func (s *session) startKill() {
 	c, slot, target := s.connector, s.slot, s.thread
+	if c.noKill && slot != nil {
+		slot.LeftRunning()
+	}
 	if s.killed != nil || c.noKill {
 		return
 	}

@@ -37,6 +37,9 @@ type Controls interface {
 	// Access tells whether an operator keeps the pool's callers out. It takes the registry's
 	// lock, so a checkout had better just try.
 	Access() Access
+	// RetireServer replaces the connections of all keys to a server. Unlike Registry.Retire, it
+	// leaves routes alone, so that a failover does not send every tenant to the catalogue.
+	RetireServer(name string)
 	// Selected tells whether the pool is one that an operator has acted on.
 	Selected(Selection) bool
 	// ReportFailure counts and traces a failed checkout that Acquire has not reported.

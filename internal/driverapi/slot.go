@@ -28,4 +28,6 @@ type Slot interface {
 	// KillMissed counts a kill that may have left the connection's cancelled work running on
 	// the server. Call it before the connector's Close returns, or while an Overdraw or a Linger is open.
 	KillMissed()
+	// LeftRunning is KillMissed for a user who has turned kills off. It fails a hold, and is not counted.
+	LeftRunning()
 }

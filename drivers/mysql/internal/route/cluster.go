@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
-	"github.com/pconn/pconn/pool"
 )
 
 // Cluster is what the sources of one registry know about a list of hosts.
@@ -103,7 +102,7 @@ func (c *Cluster) updateLocked(now time.Time) {
 	if before != roles.None && before != c.table.Primary() {
 		c.registry.Logger().Warn("pconn: a cluster's primary has lost its role", "cluster", c.name, "hosts", c.table.Describe(now))
 		if c.table.Silent(before) {
-			c.retire(before) // Its dials and idle connections would hang.
+			c.watch.controls.RetireServer(c.hosts[before].Name) // Its dials and idle connections would hang.
 		}
 	}
 	for k := range c.calls {
@@ -112,10 +111,6 @@ func (c *Cluster) updateLocked(now time.Time) {
 	close(c.changed)
 	c.changed = make(chan struct{})
 	c.watch.publishLocked(now)
-}
-
-func (c *Cluster) retire(host int) {
-	_ = c.registry.Retire(pool.Match{Server: c.hosts[host].Name}) // It fails only after Shutdown.
 }
 
 // inDoubtLocked reports whether there is a new sign that a host which passes for writable is

@@ -9,14 +9,12 @@ import (
 	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/keyhash"
-	"github.com/pconn/pconn/pool"
 )
 
 // Registry is the part of a pool.Registry that a cluster needs.
 type Registry interface {
 	Done() <-chan struct{}
 	Logger() *slog.Logger
-	Retire(pool.Match) error
 }
 
 // Account is a login with which hosts can be read. A host is an index into the cluster's list.

@@ -88,7 +88,6 @@ func run(t *testing.T, test func(w *world)) {
 
 func (w *world) Done() <-chan struct{} { return w.done }
 func (w *world) Logger() *slog.Logger  { return slog.New(slog.NewTextHandler(&w.logs, nil)) }
-func (*world) Retire(pool.Match) error { return nil }
 
 func set[T any](w *world, field *T, value T) {
 	w.mu.Lock()
@@ -222,6 +221,8 @@ type controls struct {
 	driverapi.Controls
 	tenant *tenant
 }
+
+func (controls) RetireServer(string) {}
 
 func (c controls) SetHosts(_ string, hosts []driverapi.Host) {
 	set(c.tenant.world, &c.tenant.published, hosts)

@@ -352,7 +352,7 @@ func (w *watcher) answeredLocked(r roles.Reading, now time.Time) {
 	c.table.Answered(w.host, r, now)
 	w.tunnelBlamed = false
 	if wasDown && !c.table.Down(w.host) {
-		c.retire(w.host) // This also ends the back-offs that the outage has left.
+		w.watch.controls.RetireServer(c.hosts[w.host].Name) // This also ends the back-offs that the outage has left.
 	}
 	if wasWritable && !r.Writable {
 		w.watch.redialAllLocked() // The names may have swapped with the roles.
