@@ -39,7 +39,7 @@ linters:
         # What the pool itself imports.
         below-pool:
           list-mode: strict
-          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/**", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
+          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/*.go", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
           allow:
             - $gostd
             - github.com/pconn/pconn/keyhash$

@@ -41,7 +41,8 @@ func TestAThirdNestedCallerGetsTheLastSlot(t *testing.T) {
 	run(t, pool.Config{}, func(r *rig) {
 		p, task := r.pool("a", new(fake), pool.Options{MaxOpen: 3}), borrow.With(r.Context(), new(borrow.Ledger))
 		other := r.acquire(p)
-		equal(r, "the first two are served", start(task, p).served() && start(task, p).served(), true)
+		first, second := start(task, p), start(task, p)
+		equal(r, "the first two are served", first.served() && second.served(), true)
 		other.Release()
 		equal(r, "the third is served", start(task, p).served(), true)
 	})

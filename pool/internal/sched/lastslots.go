@@ -88,10 +88,11 @@ const (
 // one tenant with slow queries would shut everybody out.
 func (s *Server) headroom(weight int) int {
 	budget, setting := s.budget.max, s.sched.config.Headroom
-	if setting == DefaultHeadroom {
-		setting = budget / headroomPart
-	} else if setting == 0 {
+	switch setting {
+	case 0:
 		return 0
+	case DefaultHeadroom:
+		setting = budget / headroomPart
 	}
 	// Two connections are left to everybody, or a request that nests could never run.
 	unreserved := budget - s.reserved
@@ -126,7 +127,8 @@ func (l *Lane) isBarredFromHeadroom(w *Waiter) bool {
 	}
 	// A crowd of quick tenants never leaves the budget less than full, and would starve this one.
 	quickLeasesAbound := p.server.quickLeases.atOnce(l.sched.now) > 2*p.server.headroom(p.weight)
-	return !(l.isNeglected() && quickLeasesAbound)
+	isLetIn := l.isNeglected() && quickLeasesAbound
+	return !isLetIn
 }
 
 // quickLeases measures how many sockets of a server were lately in short leases.
