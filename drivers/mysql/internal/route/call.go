@@ -94,11 +94,11 @@ type call struct {
 	visit   visit
 	waiting bool // for a host
 
-	failure  error       // of the latest visit that had one
-	failed   roles.Hosts // where another visit would fail too
-	failedAt time.Time   // set if the failure may be the host's, which a new reading will show
-	loggedIn bool        // it has tried an unread host
-	strays   int
+	lastRefusal     error       // of the latest visit that had one
+	futileHosts     roles.Hosts // where another visit would fail too
+	hostSuspectedAt time.Time   // set if that refusal may be the host's fault, which a new reading will show
+	triedUnreadHost bool        // it has made its one login at a host that no watcher can read
+	strays          int
 }
 
 // visit is a call's wait in one host's pool. The zero value is none.
@@ -205,20 +205,20 @@ func (k *call) route() (leave, changed <-chan struct{}, _ error) {
 // chooseLocked returns the next visit, whose host is None if the caller is to wait.
 func (k *call) chooseLocked(now time.Time) (visit, error) {
 	c, wait := k.cluster, visit{host: roles.None}
-	if !k.failedAt.IsZero() && c.table.Down(k.lastHost) { // So it was not the caller's fault, and the host may return.
-		k.failed &^= roles.Only(k.lastHost)
+	if !k.hostSuspectedAt.IsZero() && c.table.Down(k.lastHost) { // So it was not the caller's fault, and the host may return.
+		k.futileHosts &^= roles.Only(k.lastHost)
 		k.want.Avoid &^= roles.Only(k.lastHost)
 	}
 	best, _ := k.hostsLocked(now)
 	if best == 0 {
 		return k.chooseLoginLocked()
 	}
-	host := c.leastLoaded(best &^ k.failed)
+	host := c.leastLoaded(best &^ k.futileHosts)
 	switch {
 	case host == roles.None && k.awaitsNewsLocked(now):
 		return wait, nil
 	case host == roles.None:
-		return wait, k.failure
+		return wait, k.lastRefusal
 	case c.inDoubtLocked(host, now):
 		return wait, nil
 	}
@@ -258,11 +258,11 @@ func (c *Cluster) leastLoaded(hosts roles.Hosts) int {
 // awaitsNewsLocked reports whether a caller who has failed on all its hosts may yet get another.
 func (k *call) awaitsNewsLocked(now time.Time) bool {
 	c := k.cluster
-	if k.failedAt.IsZero() {
+	if k.hostSuspectedAt.IsZero() {
 		return k.want.Target.WantsReplica() && c.table.SomePending()
 	}
-	readSince := !c.table.Tried(k.lastHost).Before(k.failedAt)
-	readingIsDue := !readSince && now.Sub(k.failedAt) < c.watch.pingTimeout
+	readSince := !c.table.Tried(k.lastHost).Before(k.hostSuspectedAt)
+	readingIsDue := !readSince && now.Sub(k.hostSuspectedAt) < c.watch.pingTimeout
 	return readingIsDue || c.table.Silent(k.lastHost)
 }
 
@@ -274,7 +274,7 @@ func (k *call) chooseLoginLocked() (visit, error) {
 		return wait, nil
 	}
 	var unread roles.Hosts
-	refusal := k.failure
+	refusal := k.lastRefusal
 	for i := range c.hosts {
 		if !c.table.Unread(i) {
 			continue
@@ -285,17 +285,17 @@ func (k *call) chooseLoginLocked() (visit, error) {
 			unread |= roles.Only(i)
 		}
 	}
-	replicaBlocked := errors.Is(k.failure, pool.ErrBlocked) && k.want.Target == roles.Replica
+	replicaBlocked := errors.Is(k.lastRefusal, pool.ErrBlocked) && k.want.Target == roles.Replica
 	hostRefuses := refusal != nil && !k.source.Diagnose(refusal).Fault.isOutage()
 	switch {
 	case replicaBlocked && !c.table.SomePaused():
-		return wait, k.failure
+		return wait, k.lastRefusal
 	case hostRefuses && !c.table.SomeUp():
 		return wait, refusal // Waiting would only hide a wrong password.
-	case k.loggedIn:
+	case k.triedUnreadHost:
 		return wait, nil
 	}
-	return visit{host: c.leastLoaded(unread &^ k.failed), onlyLogin: true}, nil
+	return visit{host: c.leastLoaded(unread &^ k.futileHosts), onlyLogin: true}, nil
 }
 
 // reconsiderLocked takes the caller out of a pool where it should no longer wait.
@@ -310,7 +310,7 @@ func (k *call) reconsiderLocked(now time.Time) {
 		k.want.Avoid |= roles.Only(v.host)
 	}
 	best, fit := k.hostsLocked(now)
-	betterExists := !best.Has(v.host) && best&^k.failed != 0
+	betterExists := !best.Has(v.host) && best&^k.futileHosts != 0
 	lostRole := !v.onlyLogin && !fit.Has(v.host)
 	if betterExists || lostRole || isClosed(k.outer.Leave) {
 		close(v.leave)
@@ -359,7 +359,7 @@ func (k *call) lent(conn roles.Connection) (Grant, verdict) {
 func (k *call) judgeLocked(v visit, conn roles.Connection, now time.Time) verdict {
 	c := k.cluster
 	if v.onlyLogin {
-		k.loggedIn = true
+		k.triedUnreadHost = true
 		c.refusals.forget(k.source.Identity(), v.host)
 		c.watch.hurryLocked(now)
 		return release
@@ -425,13 +425,13 @@ func (k *call) refused(err error) error {
 	case timedOut, blockedEverywhere, k.ctx.Err() != nil:
 		return err
 	}
-	k.loggedIn = k.loggedIn || v.onlyLogin
+	k.triedUnreadHost = k.triedUnreadHost || v.onlyLogin
 	if !k.fallBackLocked(v, err, now) {
 		return err
 	}
-	k.failure = err
-	k.failed |= roles.Only(v.host)
-	k.want.Avoid |= k.failed
+	k.lastRefusal = err
+	k.futileHosts |= roles.Only(v.host)
+	k.want.Avoid |= k.futileHosts
 	return nil
 }
 
@@ -440,10 +440,10 @@ func (k *call) refused(err error) error {
 func (k *call) fallBackLocked(v visit, err error, now time.Time) bool {
 	c, id := k.cluster, k.source.Identity()
 	fault := k.source.Diagnose(err).Fault
-	k.failedAt = time.Time{}
+	k.hostSuspectedAt = time.Time{}
 	switch {
 	case fault.mayBeTheHosts(), errors.Is(err, pool.ErrBlocked):
-		k.failedAt = now
+		k.hostSuspectedAt = now
 		c.watch.watchers[v.host].nudged = true
 		return true
 	case fault == WrongPassword:
@@ -455,7 +455,7 @@ func (k *call) fallBackLocked(v visit, err error, now time.Time) bool {
 		// Servers count wrong passwords. Only the primary can have an account that a replica lacks.
 		for i := range c.hosts {
 			if !c.table.Writable(i) && !c.table.Pending(i) {
-				k.failed |= roles.Only(i)
+				k.futileHosts |= roles.Only(i)
 			}
 		}
 		return k.want.Target == roles.PreferReplica && !c.refusals.writerRefuses(id)
@@ -474,7 +474,7 @@ func (e *noHostError) Error() string   { return e.text }
 func (e *noHostError) Unwrap() []error { return e.causes }
 
 func (k *call) timeoutLocked() error {
-	causes := []error{pool.ErrTimeout, k.ctx.Err(), k.failure}
+	causes := []error{pool.ErrTimeout, k.ctx.Err(), k.lastRefusal}
 	return &noHostError{
 		text:   "pconn: timed out waiting for " + k.cluster.table.Explain(k.want, time.Now()),
 		causes: slices.DeleteFunc(causes, func(err error) bool { return err == nil }),

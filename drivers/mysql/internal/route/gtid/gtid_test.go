@@ -33,7 +33,7 @@ func TestWhetherAReplicaHasReachedAMark(t *testing.T) {
 
 func TestMariaDBComparesEachDomain(t *testing.T) {
 	goal, old := ParseMariaDB("0-1-57,1-1-3"), ParseMariaDB("0-1-50,1-1-3")
-	for replica, want := range map[string]bool{"0-1-57,1-1-3": true, "1-2-4,0-2-58": true, "0-1-56,1-1-3": false, "0-1-57,1-1-2": false, "": false} {
+	for replica, want := range map[string]bool{"0-1-57,1-1-3": true, "1-1-4,0-1-58": true, "1-1-4,0-2-58": false, "0-1-56,1-1-3": false, "0-1-57,1-1-2": false, "": false} {
 		if got := ParseMariaDB(replica).Reached(goal, old); got != want {
 			t.Errorf("%q: got %v", replica, got)
 		}
@@ -51,7 +51,7 @@ func TestOtherTextIsNoSet(t *testing.T) {
 func FuzzReached(f *testing.F) {
 	f.Add("a:1-3:5-9:t:4,b:18446744073709551615", "a:2-7")
 	f.Fuzz(func(t *testing.T, one, other string) {
-		ParseMariaDB(one).Reached(ParseMariaDB(other), nil)
+		ParseMariaDB(one).HeldAgainst(ParseMariaDB(other)).Reached(ParseMariaDB(other), nil)
 		replica, goal := ParseMySQL(one), ParseMySQL(other)
 		if replica == nil || goal == nil {
 			return

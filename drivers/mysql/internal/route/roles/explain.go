@@ -117,8 +117,11 @@ func (t *Table) adviseWriter(w Want) string {
 			return adviseResume + ", or promote a host that is read-only now"
 		case h.readOnly():
 			return "no host is known to have the writes that ReadAfter asks for; make one writable"
+		case !h.takesWrites(), t.writableHas(h, w.After):
+			return adviseNetwork
+		case t.primary != None && !t.hosts[t.primary].takesWrites():
+			return "ReadAfter needs the primary; " + t.adviseOnUnknownHosts()
 		}
-		return adviseNetwork
 	}
 	severalWritable := t.SomeWritable() && t.only((*host).takesWrites) == None
 	switch {

@@ -103,6 +103,9 @@ type host struct {
 	writableSince time.Time
 	syncedSince   time.Time // of a Galera node; zero while it is not synced
 
+	// applied is its latest position as a replica, and atPromotion its first as a writable host.
+	applied, atPromotion gtid.Set
+
 	// completeAt is the latest time before which it is proven to have all commits.
 	completeAt time.Time
 	// followedAt is the latest time up to which it had followed its primary, by its own
@@ -138,9 +141,13 @@ func (h *host) take(r Reading, now time.Time) {
 	if differ(r.Run, h.Run) {
 		h.movedAt = now
 		h.completeAt, h.followedAt = time.Time{}, time.Time{}
+		h.applied = nil
+	}
+	if !r.Writable {
+		h.applied = r.Position
 	}
 	if r.Writable && !h.Writable {
-		h.writableSince = now
+		h.writableSince, h.atPromotion = now, r.Position
 	}
 	h.rival = h.rival && r.Writable
 	h.noteSync(r)

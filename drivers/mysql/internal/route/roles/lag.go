@@ -60,6 +60,7 @@ func (m *marks) reached(position gtid.Set, known time.Time) time.Time {
 		if position.Reached(goal.position, m.all[0].position) {
 			return goal.at
 		}
+		position = position.HeldAgainst(goal.position)
 	}
 	return known
 }
@@ -72,7 +73,7 @@ func (m *marks) missedSince(h *host, now time.Time) time.Time {
 	return now
 }
 
-// compare takes a mark from the primary's reading, and holds the replicas against the marks.
+// compare takes a mark from the primary's reading, and holds the other hosts against the marks.
 func (t *Table) compare() {
 	source := t.primary
 	if source == None { // Reads need not wait until the first choice of a primary is made.
@@ -82,7 +83,9 @@ func (t *Table) compare() {
 		t.takeMark(source)
 	}
 	for i := range t.hosts {
-		if h := &t.hosts[i]; h.readOnly() && h.Position != nil {
+		h := &t.hosts[i]
+		otherWritable := t.Writable(i) && i != source
+		if (h.readOnly() || otherWritable) && h.Position != nil {
 			h.completeAt = t.marks.reached(h.Position, h.completeAt)
 		}
 	}
@@ -101,7 +104,7 @@ func (t *Table) takeMark(source int) {
 	}
 	t.marks.ofPrimary = t.marks.ofPrimary || source == t.primary
 	if h.Position != nil && h.At.After(t.marks.newest().at) {
-		t.marks.add(mark{h.At, h.Position})
+		t.marks.add(mark{h.At, h.Position.WithApplied(h.applied, h.atPromotion)})
 	}
 }
 

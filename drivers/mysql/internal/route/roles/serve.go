@@ -124,8 +124,19 @@ func (t *Table) servesAsWriter(i int, w Want) bool {
 	if i != t.Writer(w) || !h.keepsRole() {
 		return false
 	}
-	makesDoWithReadOnly := w.Target == Any && t.has(h, w.After)
-	return h.Writable || makesDoWithReadOnly
+	if h.Writable {
+		return t.writableHas(h, w.After)
+	}
+	return w.Target == Any && t.has(h, w.After)
+}
+
+// writableHas reports whether a writable host has all that was committed before that time.
+// Taking writes does not show that: it may be an old primary, with old data.
+func (t *Table) writableHas(h *host, before time.Time) bool {
+	isPrimary := t.primary != None && h.sameServer(&t.hosts[t.primary])
+	isGaleraNode := h.Galera != NotGalera
+	proven := h.Run != "" && t.has(h, before) // A proof holds only for the server that was read.
+	return before.IsZero() || isPrimary || isGaleraNode || proven
 }
 
 // awaitsReplica keeps a watch's first reads off the primary, while a replica may yet prove fit.

@@ -73,7 +73,9 @@ func (s *stage) happen(i int, what string) {
 func (s *stage) reading(i int, what string) Reading {
 	r := Reading{At: s.now, Run: s.runs[i], Replication: Running}
 	what, last, hasGTIDs := strings.Cut(what, ":")
-	if hasGTIDs {
+	if isMariaDB := strings.Contains(last, "-"); isMariaDB {
+		r.Position = gtid.ParseMariaDB(last)
+	} else if hasGTIDs {
 		r.Position = gtid.ParseMySQL("origin:1-" + last)
 	}
 	switch what {
@@ -152,6 +154,7 @@ func TestWhoServes(t *testing.T) {
 		{"it yields to a promotion", Primary, calm + "b=writable a=silent", "b"},
 		{"but not to a rival", Primary, calm + "b=writable a=writable a=silent b=writable", "a"},
 		{"until it is down", Primary, calm + "b=writable a=writable a=down", "b"},
+		{"and the rival then keeps the role", Primary, calm + "b=writable a=writable a=down a=writable", "b"},
 		{"a rival that was fenced can be promoted", Primary, calm + "b=writable a=writable b=replica a=silent b=writable", "b"},
 		{"a paused primary serves nobody", Primary, calm + "a=paused", ""},
 		{"it yields to a host that has become writable since", Primary, calm + "a=paused b=writable a=paused", "b"},
