@@ -66,7 +66,8 @@ func (c *conn) grantedLocked(k *caller, arrived instant) {
 
 func (c *conn) lentLocked(k *caller, arrived instant) {
 	r := c.reg
-	c.lent, c.lentAt, c.borrower = true, r.now, k.borrower
+	c.lent, c.lentAt = true, r.now
+	c.borrower = k.borrower
 	c.mustAdopt, c.mustPing = false, false
 	k.tenantCall.countLeases(+1)
 	if k.task != nil {

@@ -6,6 +6,7 @@ import (
 	"container/list"
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // Ledger lists what one task holds. The zero value is ready to use.
@@ -26,12 +27,18 @@ type Entry struct {
 
 type contextKey struct{}
 
+// inContexts spares checkouts the search of their context until it can find something.
+var inContexts atomic.Bool
+
 // unrecorded stands in a context whose borrowings are a ledger's task's, but are not recorded.
 type unrecorded Ledger
 
 // With returns a context whose borrowings are recorded in l, or belong to no task if
 // that is nil. A task that ctx belongs to becomes l's parent.
 func With(ctx context.Context, l *Ledger) context.Context {
+	if !inContexts.Load() {
+		inContexts.Store(true)
+	}
 	if l != nil {
 		l.parent, _ = Task(ctx)
 	}
@@ -41,6 +48,13 @@ func With(ctx context.Context, l *Ledger) context.Context {
 // Task returns the ledger of the task that ctx belongs to, which is nil outside a
 // scope, and whether to record borrowings in it.
 func Task(ctx context.Context) (l *Ledger, record bool) {
+	if !inContexts.Load() {
+		return nil, false
+	}
+	return search(ctx)
+}
+
+func search(ctx context.Context) (l *Ledger, record bool) {
 	switch l := ctx.Value(contextKey{}).(type) {
 	case *Ledger:
 		return l, l != nil

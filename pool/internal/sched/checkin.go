@@ -94,7 +94,7 @@ func (c *Conn) put() {
 func (c *Conn) park() {
 	p, now := c.pool, c.now()
 	if c.state != idle {
-		c.setState(idle, nil)
+		c.makeIdle()
 	}
 	c.since = now
 	if c.kept {

@@ -75,7 +75,7 @@ func (p *Pool) longestIdle() *Conn {
 func (c *Conn) grant(l *Lane, r *Request) {
 	c.mustPing = c.now()-c.answered >= c.pool.config.PingAfter
 	if c.mustPing || c.mustAdopt {
-		c.setState(checking, l)
+		c.take(checking, l)
 		return
 	}
 	c.lend(l, r)
@@ -86,7 +86,7 @@ func (c *Conn) grant(l *Lane, r *Request) {
 func (c *Conn) Checks() (adopt, ping bool) { return c.mustAdopt, c.mustPing }
 
 func (c *Conn) lend(l *Lane, r *Request) {
-	c.setState(inUse, l)
+	c.take(inUse, l)
 	c.mustPing = false
 	c.since = c.now()
 	c.loan.caller = r.Caller

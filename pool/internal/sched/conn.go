@@ -22,9 +22,6 @@ const (
 	states
 )
 
-// isRoutine tells the states that a connection passes through at each checkout.
-func (s state) isRoutine() bool { return s == idle || s == checking || s == inUse }
-
 // Conn is a slot in the limits, and what the scheduler knows of the connection that fills it.
 type Conn struct {
 	pool   *Pool
@@ -123,28 +120,11 @@ func (c *Conn) Freed() {
 // setState changes the state, and all counts with it. A connection that callers use or wait for is
 // charged to their lane.
 func (c *Conn) setState(to state, charged *Lane) {
-	p, from := c.pool, c.state
-	if from == idle {
-		p.idle.Remove(&c.inIdle)
+	if c.state == idle {
+		c.pool.idle.Remove(&c.inIdle)
 	} else if to == idle {
-		p.idle.PushBack(&c.inIdle)
+		c.pool.idle.PushBack(&c.inIdle)
 	}
-	if isRoutine := from.isRoutine() && to.isRoutine() && !c.kept; !isRoutine {
-		c.recountAs(to, charged)
-		return
-	}
-	// A checkout and its return change only what is held, and need no review of the pool.
-	p.count[from]--
-	p.count[to]++
-	if from == idle {
-		charged.hold(c.weight)
-	} else if to == idle {
-		c.lane.giveBack(c.weight)
-	}
-	c.state, c.lane = to, charged
-}
-
-func (c *Conn) recountAs(to state, charged *Lane) {
 	if c.state == dialing {
 		c.pool.dialEnded(c)
 	}
@@ -152,6 +132,40 @@ func (c *Conn) recountAs(to state, charged *Lane) {
 	c.state, c.lane = to, charged
 	c.ofFailing = c.ofFailing && to == dialing
 	c.count(+1)
+}
+
+// A checkout and its return change only what is held, and need no review of the pool. So they take
+// the next two short ways, unless a kept session, which the limits count apart, is involved.
+
+// take is setState for a connection that goes to a caller, or from its caller's ping to its lease.
+func (c *Conn) take(to state, l *Lane) {
+	if c.kept {
+		c.setState(to, l)
+		return
+	}
+	p := c.pool
+	if c.state == idle {
+		p.idle.Remove(&c.inIdle)
+		c.lane = l
+		l.hold(c.weight)
+	}
+	p.count[c.state]--
+	p.count[to]++
+	c.state = to
+}
+
+// makeIdle is setState for a connection that comes back from its borrower.
+func (c *Conn) makeIdle() {
+	if c.state != inUse || c.kept {
+		c.setState(idle, nil)
+		return
+	}
+	p, l := c.pool, c.lane
+	p.idle.PushBack(&c.inIdle)
+	p.count[inUse]--
+	p.count[idle]++
+	c.state, c.lane = idle, nil
+	l.giveBack(c.weight)
 }
 
 // recount makes a change to anything that count reads.
