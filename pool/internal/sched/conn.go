@@ -51,7 +51,7 @@ type Conn struct {
 	ownMembers [2]member
 
 	landed    Time
-	paidOffAt Time // when it has been open for as long as its dial took, or for a second
+	paidOffAt Time // see payOffTime
 	spares    spares
 	waitsAt   *Limit // while it is planned
 	inFamily  [mostFamilies]intrusive.Link[Conn]

@@ -68,7 +68,7 @@ func (c *Conn) Dialed(session Session) (movesRest bool) {
 	p.loggedIn()
 
 	life := p.config.MaxLifetime
-	c.landed, c.answered, c.paidOffAt = now, now, now+min(now-c.since, neglect)
+	c.landed, c.answered, c.paidOffAt = now, now, now+payOffTime(now-c.since)
 	c.expires = now + life - rand.N(life/10+1)
 	c.serverIdle = session.ServerIdle
 	c.recount(func() { c.movable = session.Movable })

@@ -52,7 +52,7 @@ func (l *Lane) rank(w *Waiter, from supply) intrusive.Rank {
 	if w.standing > retrying {
 		rank.Major |= notRetrying
 	}
-	// A key whose new connection has not yet worked for as long as its login took. If each
+	// A key whose new connection has not yet paid for its login. If each
 	// connection served one caller and was replaced, a slow login would leave no time for queries.
 	if from != ownConn || !l.pool.idle.Back().isPayingOff() {
 		rank.Major |= notPayingOff
@@ -77,6 +77,13 @@ func (p *Pool) rankAmongFailing(rank intrusive.Rank) intrusive.Rank {
 	rank.Major |= notRetrying | notPayingOff
 	rank.Minor = p.lastFailure
 	return rank
+}
+
+// payOffTime returns how long a new connection may stay with its key out of turn. That is many
+// times its login where nobody would notice, and otherwise as long as the login, up to a second.
+func payOffTime(login time.Duration) time.Duration {
+	const logins, unnoticed = 50, 50 * time.Millisecond
+	return min(max(login, min(logins*login, unnoticed)), neglect)
 }
 
 func (c *Conn) isPayingOff() bool { return c.now() < c.paidOffAt }
