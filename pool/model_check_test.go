@@ -122,8 +122,8 @@ func (m *model) checkNobodySleeps() {
 		}
 	}
 	for _, c := range sleeping {
-		// A heavy caller may be standing aside, for 100 ms.
-		aside := c.key.weight > 1 && time.Since(m.stillSince) < 100*ms
+		// A heavy caller may stand aside, or save up in vain, for 100 ms.
+		aside := slices.ContainsFunc(m.waiting, func(other *caller) bool { return other.key.weight > 1 }) && time.Since(m.stillSince) < 100*ms
 		if quiet && !aside && !blocked[""] && !blocked[c.key.server] && !blocked[c.key.user] {
 			m.problem("a caller of %s waits although there is room", c.key.name)
 		}
