@@ -26,8 +26,8 @@ func (s *Source) CheckLogin(ctx context.Context) error {
 
 // currentMember returns the member of the host that a checkout would go to.
 func (s *Source) currentMember(ctx context.Context) (*member, error) {
-	if r, ok := s.source.Pool.(*router); ok {
-		return r.current(ctx)
+	if c, ok := s.source.Pool.(*chooser); ok {
+		return c.current(ctx)
 	}
 	return s.members[0], nil
 }

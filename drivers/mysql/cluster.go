@@ -34,8 +34,8 @@ func clusterOf(registry *pool.Registry, addresses []string) *cluster {
 	})
 }
 
-// router returns the lender of a spec that lists those hosts.
-func (s spec) router(addresses []string) (*router, error) {
+// chooser returns the lender of a spec that lists those hosts.
+func (s spec) chooser(addresses []string) (*chooser, error) {
 	cfg := &s.config
 	if cfg.Pool.Server != "" {
 		return nil, errors.New("pconn: Pool.Server names one budget, but each of several hosts has its own; drop it")
@@ -49,10 +49,11 @@ func (s spec) router(addresses []string) (*router, error) {
 	if cfg.Sessions == KeepSessions {
 		l.kept = new(keptPlaces)
 	}
+	list := route.Name(addresses)
 	for _, host := range l.cluster.servers {
 		one := s
 		one.parsed = s.parsed.For(host.name)
-		m, err := one.member()
+		m, err := one.member(list)
 		if err != nil {
 			return nil, err
 		}
@@ -62,5 +63,8 @@ func (s spec) router(addresses []string) (*router, error) {
 		l.members = append(l.members, m)
 	}
 	l.identity = s.identity(l.members[0].pool.Key())
-	return &router{listed: l, target: roles.Target(cfg.Target)}, nil
+	return &chooser{listed: l, target: roles.Target(cfg.Target)}, nil
 }
+
+// HostList implements driverapi.ListMember.
+func (c *connector) HostList() string { return c.hostList }

@@ -39,6 +39,8 @@ type connector struct {
 	cleanRoutines    bool
 	noKill           bool
 	reuse            reusePlan
+	mayReuseAccounts bool   // no setting stands in the way of ReuseAccounts
+	hostList         string // the name of the list that its host is from, or ""
 	database         string
 	variables        dsn.VariableNames
 	name             string // of the pool
@@ -51,9 +53,8 @@ type connector struct {
 	// shape is the same for keys whose new sessions start with the same variables.
 	shape keyhash.Digest
 
-	sessionsAtStake atomic.Int32 // kept ones that hold something
-	sessionLost     atomic.Bool  // a kept one, and no statement has been told
-	unknownPlugin   atomic.Bool  // a login through a link has failed with one
+	kept          keptLedger
+	unknownPlugin atomic.Bool // a login through a link has failed with one
 
 	mu        sync.Mutex
 	lastReset time.Time

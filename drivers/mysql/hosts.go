@@ -30,12 +30,12 @@ func (t Target) valid() bool { return t >= TargetPrimary && t <= TargetAny }
 // [TargetPreferReplica], unless the Source's own is [TargetReplica]. Under [TargetAny], that
 // host stands in for the primary. With one host it is [Source.OpenDB]. The caller closes it.
 func (s *Source) OpenReplicas() *sql.DB {
-	r, ok := s.source.Pool.(*router)
-	if !ok || r.target == roles.Replica {
+	c, ok := s.source.Pool.(*chooser)
+	if !ok || c.target == roles.Replica {
 		return s.OpenDB()
 	}
 	replicas := s.source
-	replicas.Pool = &router{listed: r.listed, target: roles.PreferReplica}
+	replicas.Pool = &chooser{listed: c.listed, target: roles.PreferReplica}
 	return replicas.OpenDB()
 }
 

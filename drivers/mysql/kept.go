@@ -59,9 +59,9 @@ func (*connector) Keeps(r *sqlconn.Real) bool { return sessionOf(r).kept.atStake
 func (s *session) setAtStake(atStake bool) {
 	switch {
 	case atStake && !s.kept.atStake:
-		s.connector.sessionsAtStake.Add(1)
+		s.connector.kept.addStake(s.tenant, 1)
 	case !atStake && s.kept.atStake:
-		s.connector.sessionsAtStake.Add(-1)
+		s.connector.kept.addStake(s.tenant, -1)
 	}
 	s.kept.atStake = atStake
 }

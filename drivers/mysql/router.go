@@ -2,195 +2,81 @@ package mysql
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-	"sync/atomic"
-	"time"
+	"database/sql"
+	"database/sql/driver"
 
-	"github.com/pconn/pconn/drivers/mysql/internal/route"
-	"github.com/pconn/pconn/drivers/mysql/internal/route/roles"
-	"github.com/pconn/pconn/internal/defaults"
 	"github.com/pconn/pconn/internal/driverapi"
+	"github.com/pconn/pconn/internal/routers/routes"
 	"github.com/pconn/pconn/internal/sqlconn"
-	"github.com/pconn/pconn/keyhash"
-	"github.com/pconn/pconn/pool"
 )
 
-type lease = pool.Lease[*sqlconn.Real]
-
-// member is one key's way to one host.
-type member struct {
-	pool      sqlconn.Port
-	connector *connector
-	options   pool.Options
+// Router sends each statement to the tenant that pool.WithTenant has put into its context. Each
+// tenant has a pool of its own, also where several have one Source. A Router holds no connection,
+// needs no closing and is safe for concurrent use.
+//
+// A call with no tenant fails with pool.ErrNoTenant. A Tx or Conn belongs to the tenant who began
+// it: there a call with no tenant inherits that one, and a call with another fails with
+// pool.ErrWrongTenant.
+type Router struct {
+	source sqlconn.Source
+	routes *routes.Table[*tenantRoute]
 }
 
-// listed is a source's pools on a list of hosts. It implements route.Lender.
-type listed struct {
-	cluster      *cluster
-	members      []*member // in the order of the cluster's hosts
-	identity     route.Identity
-	watchAccount route.Account // or nil
-	maxLag       time.Duration
-	writesToAny  bool
-	kept         *keptPlaces // nil except under KeepSessions
+// NewRouter returns a Router that asks resolve for each tenant's Source. It dials nothing.
+//
+// resolve runs once for all who wait on a name, and for different names at the same time. Its
+// context has the first caller's values, but no tenant, and ends after 30 s and not with that
+// caller. The answer is remembered until [Router.Forget], until the tenant is retired, off-boarded
+// or released from a hold, or until it has gone unused for 10 to 20 minutes. An error or a panic
+// reaches the callers as an error, and is not remembered.
+func NewRouter(resolve func(ctx context.Context, tenant string) (*Source, error)) *Router {
+	resolver := &resolver{resolve: resolve}
+	table := routes.New(resolver.route)
+	return &Router{
+		source: sqlconn.Source{Router: tenantLender{table}, SQLDriver: func() driver.Driver { return sqlDriver{} }},
+		routes: table,
+	}
 }
 
-// router is the sqlconn.Lender of a list of hosts. Package route makes its choices.
-type router struct {
-	*listed
-	target roles.Target // unless the caller's context has one
-}
+// OpenDB returns a new *sql.DB for all tenants. The caller closes it, which leaves the
+// connections open. Leave its SetMaxOpenConns alone: there all tenants would wait in one queue.
+//
+// Prepare on it needs no tenant and asks no server, so a mistake in the statement shows when that runs.
+func (r *Router) OpenDB() *sql.DB { return r.source.OpenDB() }
 
-// Acquire borrows from the host that suits the caller.
-func (r *router) Acquire(ctx context.Context, call driverapi.Call) (lease, error) {
-	request, err := r.request(ctx)
+// Connect borrows a connection for the tenant of ctx, as [Source.Connect] does.
+func (r *Router) Connect(ctx context.Context) (*Conn, error) { return connect(ctx, &r.source) }
+
+// Connector returns the Router as a driver.Connector, as [Source.Connector] does.
+func (r *Router) Connector() driver.Connector { return &r.source }
+
+// Forget has the tenant's next call ask for its route again, and routes those who wait anew.
+// Leases that are out go on where they are; to wait for them, use pool.Registry.Hold.
+func (r *Router) Forget(tenant string) { r.routes.Forget(tenant) }
+
+// tenantLender implements sqlconn.Router.
+type tenantLender struct{ routes *routes.Table[*tenantRoute] }
+
+func (t tenantLender) Acquire(ctx context.Context, tenant string, call driverapi.Call) (lease, sqlconn.Lender, error) {
+	l, to, err := routes.Borrow(ctx, t.routes, tenant, call, (*tenantRoute).acquire, sqlconn.ReleaseUnused)
 	if err != nil {
-		return lease{}, err
+		return lease{}, nil, err
 	}
-	l, grant, err := route.Borrow[lease](ctx, r.cluster.Cluster, r.listed, request, call)
-	if err != nil {
-		return lease{}, err
-	}
-	conn := l.Conn()
-	if conn == nil { // An operator has ended the lease already.
-		grant.Returned()
-		return l, nil
-	}
-	conn.OnReturn(grant.Returned)
-	if r.kept != nil && !grant.Detour {
-		r.followKept(request.Target, grant.Host, sessionOf(conn).connector)
-	}
-	return l, nil
+	return l, to.lender, nil
 }
 
-// current waits for the host that a checkout would go to, and takes no connection.
-func (r *router) current(ctx context.Context) (*member, error) {
-	request, err := r.request(ctx)
-	if err != nil {
-		return nil, err
+// Screen needs the tenant's route only for a statement that nothing but KeepSessions allows.
+func (t tenantLender) Screen(ctx context.Context, tenant, query string) (notable bool, err error) {
+	notable, refusal := CleanSessions.screen(query)
+	if refusal == nil {
+		return notable, nil
 	}
-	host, err := r.cluster.Choose(ctx, r.listed, request)
-	if err != nil {
-		return nil, err
+	route, err := t.routes.Find(ctx, tenant)
+	switch {
+	case err != nil:
+		return notable, err
+	case route.To.kept != nil:
+		return notable, nil
 	}
-	return r.members[host], nil
-}
-
-func (r *router) request(ctx context.Context) (route.Request, error) {
-	want := roles.Want{Target: r.target, MaxLag: r.maxLag, WritesToAny: r.writesToAny, After: readAfterOf(ctx)}
-	switch target := targetOf(ctx); {
-	case target.valid():
-		want.Target = roles.Target(target)
-	case target != 0:
-		return route.Request{}, fmt.Errorf("pconn: WithTarget was given %d; use TargetPrimary, TargetReplica, TargetPreferReplica or TargetAny", target)
-	}
-	request := route.Request{Want: want}
-	if r.kept != nil {
-		if place := r.kept[want.Target].Load(); place != nil {
-			request.Stay = roles.Only(place.host)
-		}
-	}
-	return request, nil
-}
-
-// Key returns the members' key, with all their hosts.
-func (l *listed) Key() keyhash.Key {
-	key := l.members[0].pool.Key()
-	for _, m := range l.members[1:] {
-		key.Hosts = append(key.Hosts, m.pool.Key().Hosts...)
-	}
-	return key
-}
-
-func (l *listed) Reset() {
-	for _, m := range l.members {
-		m.pool.Reset()
-	}
-}
-
-func (l *listed) Borrow(ctx context.Context, host int, call driverapi.Call) (lease, roles.Connection, error) {
-	borrowed, err := l.members[host].pool.Acquire(ctx, call)
-	conn := borrowed.Conn()
-	if conn == nil {
-		return borrowed, roles.Connection{}, err
-	}
-	s := sessionOf(conn)
-	return borrowed, roles.Connection{Run: s.routeRun, LoggedInAt: s.loggedInAt, ReadOnly: s.settings.readOnly}, nil
-}
-
-func (l *listed) Controls(host int) driverapi.Controls { return l.members[host].pool }
-
-func (l *listed) Settings() route.Settings {
-	options := &l.members[0].options
-	return route.Settings{
-		PingTimeout:  defaults.Duration(options.PingTimeout, defaults.PingTimeout),
-		IdleTimeout:  defaults.Duration(options.IdleTimeout, defaults.IdleTimeout),
-		WaitTimeout:  defaults.Duration(options.WaitTimeout, defaults.WaitTimeout),
-		WatchAccount: l.watchAccount,
-	}
-}
-
-func (l *listed) Identity() route.Identity { return l.identity }
-
-func (l *listed) Password(ctx context.Context) (keyhash.Digest, error) {
-	return l.members[0].connector.password(ctx)
-}
-
-func (l *listed) Probe(host int) (route.Probe, error) {
-	m := l.members[host]
-	return newHostReader(m.pool.Key(), m.connector, m.options)
-}
-
-func (l *listed) Diagnose(err error) route.Diagnosis { return l.members[0].connector.diagnose(err) }
-
-func (l *listed) Blocked() bool {
-	return !slices.ContainsFunc(l.members, func(m *member) bool { return m.pool.Access() != driverapi.Blocked })
-}
-
-// noteRun lets a connection to a listed host know its server, since a name may lead to several.
-func (s *session) noteRun(ctx context.Context) error {
-	c, run := s.connector, s.thread.run
-	if c.noKill && c.server.listed.Load() {
-		rows, _, err := s.ask(ctx, threadQuery)
-		if err != nil {
-			return err
-		}
-		// A proxy that runs statements on threads of its choice may also choose the server.
-		if len(rows) > 0 && (s.tag != "" || s.greetedAs(number(rows[0][0]))) {
-			run = rows[0][1]
-		}
-	}
-	s.routeRun = steadyRun(run)
-	return nil
-}
-
-// steadyRun takes the second out of a value of serverRun, since any account can change that.
-func steadyRun(run string) string {
-	start, machine, found := strings.Cut(run, " ")
-	if !found {
-		return ""
-	}
-	return strconv.FormatInt(number(start)>>32, 10) + " " + machine
-}
-
-// keptPlaces say where a source's sessions are under KeepSessions, for each target.
-type keptPlaces [roles.Any + 1]atomic.Pointer[keptPlace]
-
-type keptPlace struct {
-	host      int
-	connector *connector // that of the host's pool
-}
-
-// followKept is told where each lease is. Sessions cannot follow to another host, so
-// whatever they held is lost.
-func (l *listed) followKept(target roles.Target, host int, c *connector) {
-	old := l.kept[target].Swap(&keptPlace{host, c})
-	if old == nil || old.host == host {
-		return
-	}
-	c.sessionLost.Store(old.connector.sessionsAtStake.Load() > 0 || old.connector.sessionLost.Load())
-	l.members[old.host].pool.Reset()
+	return notable, refusal
 }

@@ -50,6 +50,7 @@ type session struct {
 	idleStatements  int  // its part of the server's statementAllowance
 	lease           leaseRecord
 	kept            keptState
+	tenant          string          // whose kept session it is, if a Router has lent it
 	unfinished      *handshake      // a login that its caller has left
 	killed          <-chan struct{} // set once a kill has begun, and closed when that is over
 
@@ -134,7 +135,7 @@ func (s *session) Sending(statement sqlconn.Statement, tx sqlconn.TxState) error
 		s.notePreparing(statement.Text)
 		return nil
 	}
-	if c.sessions == KeepSessions && c.sessionLost.Swap(false) {
+	if c.sessions == KeepSessions && c.kept.takeLoss(s.tenant) {
 		return ErrSessionLost
 	}
 	var effect scan.Effect
@@ -253,7 +254,7 @@ func (s *session) Interrupt() {
 // threads stay within the budget too.
 func (s *session) Close() error {
 	if s.kept.atStake {
-		s.connector.sessionLost.Store(true)
+		s.connector.kept.setLost(s.tenant, true)
 		s.setAtStake(false)
 	}
 	s.AllowStatements(0)

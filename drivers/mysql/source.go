@@ -62,14 +62,14 @@ func (s spec) source() (*Source, error) {
 		tenant: s.tenants(),
 	}
 	if hosts := s.parsed.Hosts(); hosts != nil {
-		r, err := s.router(hosts)
+		c, err := s.chooser(hosts)
 		if err != nil {
 			return nil, err
 		}
-		src.source.Pool, src.members = r, r.members
+		src.source.Pool, src.members = c, c.members
 		return src, nil
 	}
-	m, err := s.member()
+	m, err := s.member("")
 	if err != nil {
 		return nil, err
 	}
@@ -77,8 +77,8 @@ func (s spec) source() (*Source, error) {
 	return src, nil
 }
 
-// member returns the pool of a spec that names one host.
-func (s spec) member() (*member, error) {
+// member returns the pool of a spec that names one host, which may be from a list.
+func (s spec) member(hostList string) (*member, error) {
 	cfg := &s.config
 	first, err := cfg.driverConfig(s.parsed, nil)
 	if err != nil {
@@ -96,6 +96,8 @@ func (s spec) member() (*member, error) {
 	}
 	c := newConnector(cfg, s.parsed, key)
 	c.reuse = s.planReuse(key, first)
+	c.hostList = hostList
+	c.mayReuseAccounts = s.obstacleToAccounts() == ""
 	if _, err := pool.For[*sqlconn.Real](key, c, cfg.Pool); err != nil {
 		return nil, err
 	}
@@ -104,9 +106,11 @@ func (s spec) member() (*member, error) {
 
 // Connect borrows a connection, which the caller closes. Inside a scope, one that is
 // still open when its task ends is closed then.
-func (s *Source) Connect(ctx context.Context) (*Conn, error) {
+func (s *Source) Connect(ctx context.Context) (*Conn, error) { return connect(ctx, &s.source) }
+
+func connect(ctx context.Context, source *sqlconn.Source) (*Conn, error) {
 	c := new(Conn)
-	if err := c.pinned.Open(ctx, &s.source); err != nil {
+	if err := c.pinned.Open(ctx, source); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -124,7 +128,8 @@ func (s *Source) Connector() driver.Connector { return &s.source }
 // Key returns the pool's key.
 func (s *Source) Key() keyhash.Key { return s.source.Pool.Key() }
 
-// Reset retires the key's connections: idle ones now, the others on return.
+// Reset retires the key's connections: idle ones now, the others on return. That includes those
+// of the tenants whom a [Router] sends to the Source.
 func (s *Source) Reset() { s.source.Pool.Reset() }
 
 // String returns the key, which shows no secret.

@@ -80,7 +80,7 @@ func TestCacheBuildsOnceAndHitsWithoutAllocating(t *testing.T) {
 }
 
 func TestCacheIsBounded(t *testing.T) {
-	for padding, count := range map[int]int{0: 2 * maxCacheEntries, MaxLen / 2: 300} {
+	for padding, count := range map[int]int{0: 2 * firstCacheEntries, MaxLen / 2: 300} {
 		var c Cache[int]
 		for i := range count {
 			_, _ = c.Get(strings.Repeat(" ", padding)+strconv.Itoa(i), func(string) (int, error) { return i, nil })
@@ -89,9 +89,25 @@ func TestCacheIsBounded(t *testing.T) {
 		for s := range c.values {
 			bytes += len(s)
 		}
-		if n := len(c.values); n < 100 || n > maxCacheEntries || bytes > maxCacheBytes || bytes != c.bytes {
+		const room = firstCacheEntries + 5 // A new string is now and then taken for a dropped one.
+		if n := len(c.values); n < 100 || n > room || bytes > room*bytesPerEntry || bytes != c.bytes {
 			t.Errorf("%d entries of %d bytes, counted as %d", n, bytes, c.bytes)
 		}
+	}
+}
+
+func TestCacheGrowsForStringsThatComeBack(t *testing.T) {
+	const count = 100_000
+	var c Cache[int]
+	builds := 0
+	for range 8 {
+		builds = 0
+		for i := range count {
+			_, _ = c.Get(strconv.Itoa(i), func(string) (int, error) { builds++; return i, nil })
+		}
+	}
+	if builds > count/1000 {
+		t.Errorf("the last pass over %d strings built %d", count, builds)
 	}
 }
 

@@ -12,10 +12,11 @@ import (
 // Pinned is a virtual connection that takes its one lease at once, and whose holder
 // can end it at any time. sql.Conn.Close cannot: it waits for Rows and Tx.
 type Pinned struct {
-	v    virtual
-	once sync.Once
-	conn *sql.Conn
-	tx   atomic.Pointer[sql.Tx] // the latest
+	v      virtual
+	lender Lender // which v forgets with its lease
+	once   sync.Once
+	conn   *sql.Conn
+	tx     atomic.Pointer[sql.Tx] // the latest
 }
 
 // Open takes the lease.
@@ -24,12 +25,13 @@ func (p *Pinned) Open(ctx context.Context, s *Source) error {
 	if _, err := p.v.borrow(ctx); err != nil {
 		return err
 	}
+	p.lender = p.v.lender
 	p.v.joinScope(ctx)
 	return nil
 }
 
 // Key returns the pool's key.
-func (p *Pinned) Key() keyhash.Key { return p.v.source.Pool.Key() }
+func (p *Pinned) Key() keyhash.Key { return p.lender.Key() }
 
 // SQL returns the connection as a *sql.Conn, which is made on first use.
 func (p *Pinned) SQL() *sql.Conn {

@@ -13,7 +13,7 @@ func (*virtual) CheckNamedValue(*driver.NamedValue) error { return nil }
 // ExecContext passes driver.ErrSkip on. database/sql then prepares the statement,
 // within the same lease, and closes it again.
 func (v *virtual) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	statement, err := v.source.screen(query)
+	statement, err := v.screen(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (v *virtual) ExecContext(ctx context.Context, query string, args []driver.N
 
 // QueryContext passes driver.ErrSkip on, like ExecContext.
 func (v *virtual) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Rows, err error) {
-	statement, err := v.source.screen(query)
+	statement, err := v.screen(ctx, query)
 	if err != nil {
 		return nil, err
 	}

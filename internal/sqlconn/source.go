@@ -27,7 +27,7 @@ type Attachment = driverapi.Attachment[pool.Lease[*Real]]
 // Port is a pool of real connections.
 type Port = driverapi.Port[pool.Lease[*Real]]
 
-// Lender is a pool's Port, or a router in front of several.
+// Lender is a pool's Port, or a chooser among the ports of several hosts.
 type Lender interface {
 	Acquire(ctx context.Context, call driverapi.Call) (pool.Lease[*Real], error)
 	Key() keyhash.Key
@@ -42,6 +42,8 @@ type Source struct {
 	SQLDriver func() driver.Driver
 	// Screen, if set, reads each statement before a lease is taken, and may refuse it.
 	Screen func(query string) (notable bool, err error)
+	// Router, if set, stands in for Pool and Screen.
+	Router Router
 
 	handleLimit func() int // on the copy that OpenDB makes for a handle
 }
@@ -58,6 +60,7 @@ func (s *Source) OpenDB() *sql.DB {
 // Connect takes no lease: database/sql may put the result straight on its idle list.
 func (s *Source) Connect(ctx context.Context) (driver.Conn, error) {
 	v := &virtual{source: s}
+	v.bindTenant(ctx)
 	v.joinScope(ctx)
 	return v, nil
 }
@@ -65,30 +68,36 @@ func (s *Source) Connect(ctx context.Context) (driver.Conn, error) {
 // Driver implements driver.Connector.
 func (s *Source) Driver() driver.Driver { return s.SQLDriver() }
 
-func (s *Source) screen(query string) (statement Statement, err error) {
-	statement.Text = query
-	if s.Screen != nil {
-		statement.Notable, err = s.Screen(query)
-	}
-	return statement, err
+// loan is a lease that has begun.
+type loan struct {
+	lease  pool.Lease[*Real]
+	real   *Real
+	lender Lender
 }
 
-// acquire returns a lease, and whether the pool pinged its connection just now.
-func (s *Source) acquire(ctx context.Context) (lease pool.Lease[*Real], r *Real, pinged bool, err error) {
+// acquire returns a loan, and whether the pool pinged its connection just now.
+func (s *Source) acquire(ctx context.Context, tenant string) (l loan, pinged bool, err error) {
+	// A scope must revoke the virtual connection, not only the lease under it.
+	unscoped, call := borrow.Without(ctx), driverapi.Call{HandleLimit: s.handleLimit}
 	for {
-		// A scope must revoke the virtual connection, not only the lease under it.
-		if lease, err = s.Pool.Acquire(borrow.Without(ctx), driverapi.Call{HandleLimit: s.handleLimit}); err != nil {
-			return lease, nil, false, err
+		if s.Router != nil {
+			l.lease, l.lender, err = s.Router.Acquire(unscoped, tenant, call)
+		} else {
+			l.lender = s.Pool
+			l.lease, err = s.Pool.Acquire(unscoped, call)
 		}
-		if r = lease.Conn(); r == nil {
-			return lease, nil, false, pool.ErrShutdown
+		if err != nil {
+			return loan{}, false, err
+		}
+		if l.real = l.lease.Conn(); l.real == nil {
+			return loan{}, false, pool.ErrShutdown
 		}
 		// This ends: a connection is discarded each time, and a new one always resumes.
-		if pinged, resumed := r.resume(ctx, lease); resumed {
-			return lease, r, pinged, nil
+		if pinged, resumed := l.real.resume(ctx, l.lease); resumed {
+			return l, pinged, nil
 		}
 		if err := ctx.Err(); err != nil {
-			return lease, nil, false, err
+			return loan{}, false, err
 		}
 	}
 }

@@ -18,14 +18,20 @@ func (v *virtual) Prepare(query string) (driver.Stmt, error) {
 	return v.PrepareContext(context.Background(), query)
 }
 
-// PrepareContext always asks the server, so that a mistake shows here and the
-// statement takes its meaning from the session as it is at this point.
+// PrepareContext asks the server, so that a mistake shows here and the statement takes its
+// meaning from the session as it is at this point.
+//
+// Under a Router it takes no lease for that. The statement may be for all tenants, and an ORM
+// makes the others wait for the one who prepares it, and gives them that tenant's error.
 func (v *virtual) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	statement, err := v.source.screen(query)
+	statement, err := v.screen(ctx, query)
 	if err != nil {
 		return nil, err
 	}
 	s := &stmt{Statement: statement, v: v, closed: new(atomic.Bool)}
+	if v.source.Router != nil && v.needsLease() {
+		return s, nil
+	}
 	err = v.borrowAndUse(ctx, func(r *Real) error {
 		_, err := r.prepare(ctx, s)
 		return err

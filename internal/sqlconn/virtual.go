@@ -21,9 +21,9 @@ type virtual struct {
 	source *Source
 	pinned bool // belongs to a Pinned, and so has a single lease
 
-	mu      sync.Mutex // taken before real.mu
-	lease   pool.Lease[*Real]
-	real    *Real         // nil between leases
+	mu      sync.Mutex    // taken before real.mu
+	loan                  // empty between leases
+	tenant  string        // whose turn it is, under a Router
 	entry   *borrow.Entry // nil outside a scope
 	turn    uint64        // counts the times it was given back
 	revoked bool
@@ -51,30 +51,34 @@ func (v *virtual) joinScope(ctx context.Context) {
 
 // borrow takes a lease unless there is one, and reports whether that pinged.
 func (v *virtual) borrow(ctx context.Context) (pinged bool, err error) {
-	v.mu.Lock()
-	needed := v.real == nil && !v.revoked
-	v.mu.Unlock()
-	if !needed {
-		return false, nil
+	tenant, err := v.admit(ctx)
+	if err != nil || !v.needsLease() {
+		return false, err
 	}
-	lease, r, pinged, err := v.source.acquire(ctx)
+	l, pinged, err := v.source.acquire(ctx, tenant)
 	if err != nil {
 		return false, err
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.lease, v.real = lease, r
+	v.loan = l
 	if v.revoked {
 		v.giveBackLocked(Reusable)
 	}
 	return pinged, nil
 }
 
+func (v *virtual) needsLease() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.real == nil && !v.revoked
+}
+
 // giveBackLocked ends the turn. The lock stays held, so that whoever comes second
 // also returns only once the lease is over.
 func (v *virtual) giveBackLocked(verdict Verdict) {
 	lease, r, entry := v.lease, v.real, v.entry
-	v.lease, v.real, v.entry = pool.Lease[*Real]{}, nil, nil
+	v.loan, v.tenant, v.entry = loan{}, "", nil
 	v.turn++
 	v.revoked = v.revoked || v.pinned
 	defer entry.Done()
@@ -96,7 +100,7 @@ func (v *virtual) giveBackLocked(verdict Verdict) {
 // use runs f on the real connection of the current lease.
 func (v *virtual) use(f func(*Real) error) error {
 	v.mu.Lock()
-	r := v.real
+	r, lender := v.real, v.lender
 	if r == nil {
 		v.mu.Unlock()
 		return sql.ErrConnDone
@@ -132,8 +136,8 @@ func (v *virtual) use(f func(*Real) error) error {
 		return errAborted // After driver.ErrBadConn, database/sql would try again.
 	}
 	r.broken = r.broken || errors.Is(err, driver.ErrBadConn)
-	if r.session.Failed(err, r.rows > 0) && v.source.Pool != nil {
-		v.source.Pool.Reset()
+	if r.session.Failed(err, r.rows > 0) && lender != nil {
+		lender.Reset()
 	}
 	return err
 }
@@ -155,6 +159,7 @@ func (v *virtual) ResetSession(ctx context.Context) error {
 	if !v.endTurn() {
 		return driver.ErrBadConn
 	}
+	v.bindTenant(ctx)
 	v.joinScope(ctx)
 	return nil
 }
@@ -163,7 +168,7 @@ func (v *virtual) ResetSession(ctx context.Context) error {
 func (v *virtual) inTurn() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.real != nil || v.entry != nil
+	return v.real != nil || v.entry != nil || v.tenant != ""
 }
 
 // IsValid ends a turn: database/sql calls it whenever it takes a connection back.
@@ -177,10 +182,7 @@ func (v *virtual) IsValid() bool {
 
 // check tells a caller of sql.Conn.Raw whether the connection can still be used.
 func (v *virtual) check() error {
-	v.mu.Lock()
-	unused := v.real == nil && !v.revoked
-	v.mu.Unlock()
-	if unused {
+	if v.needsLease() {
 		return nil
 	}
 	return v.use(func(r *Real) error {

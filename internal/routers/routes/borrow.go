@@ -24,11 +24,14 @@ func Borrow[D Destination, L any](
 		began := time.Now()
 		call.Leave = route.forgotten
 		lease, err := acquire(route.To, ctx, call)
+		// Any error of a forgotten route may be the old server's, which is no longer the tenant's.
 		switch {
-		case err == nil && route.IsForgotten():
-			giveBack(lease)
-		case !errors.Is(err, driverapi.ErrLeft):
+		case !route.IsForgotten():
 			return lease, route.To, err
+		case err == nil:
+			giveBack(lease)
+		case ctx.Err() != nil && !errors.Is(err, driverapi.ErrLeft):
+			return noLease, route.To, err
 		}
 		call.Waited += time.Since(began)
 	}

@@ -222,7 +222,7 @@ func TestUnknownNamesLeaveMemoryFlat(t *testing.T) {
 }
 
 func TestBorrowNeverLendsByAForgottenRoute(t *testing.T) {
-	for _, oldPoolSays := range []error{nil, driverapi.ErrLeft} {
+	for _, oldPoolSays := range []error{nil, driverapi.ErrLeft, errors.New("unknown database")} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCatalog(t)
 			out, waited := 0, time.Duration(0)
