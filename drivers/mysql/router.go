@@ -25,7 +25,7 @@ type Router struct {
 // NewRouter returns a Router that asks resolve for each tenant's Source. It dials nothing.
 //
 // resolve runs once for all who wait on a name, and for different names at the same time. Its
-// context has the first caller's values, but no tenant, and ends after 30 s and not with that
+// context has the first caller's values, but no tenant or target, and ends after 30 s and not with that
 // caller. The answer is remembered until [Router.Forget], until the tenant is retired, off-boarded
 // or released from a hold, or until it has gone unused for 10 to 20 minutes. An error or a panic
 // reaches the callers as an error, and is not remembered.

@@ -31,7 +31,9 @@ func (r *resolver) route(ctx context.Context, tenant string) (*tenantRoute, erro
 	if r.resolve == nil {
 		return nil, errors.New("NewRouter was given a nil function")
 	}
-	src, err := r.resolve(ctx, tenant)
+	// The answer serves later callers too, so a catalogue must not be read from a replica on the
+	// first one's account. It might name the server that the tenant has just left.
+	src, err := r.resolve(WithTarget(ctx, 0), tenant)
 	if err != nil {
 		return nil, err
 	}
