@@ -45,6 +45,7 @@ var passes = map[string]string{
 	"Overload":         ". -benchtime 1x",
 	"TenantCount":      ". -benchtime 1x -rounds 3",
 	"Moves":            ". -benchtime 1x -rounds 6",
+	"RoutedKeys":       ". -benchtime 100000x -rounds 9",
 	"MongoTenants":     ". -benchtime 150ms -rounds 16",
 	"MongoOverload":    ". -benchtime 1x",
 	"Failover":         ". -benchtime 1x",

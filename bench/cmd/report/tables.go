@@ -73,6 +73,10 @@ var tables = map[string][]column{
 		ratio("With `PingAfter`", "plain", "PingAfter"), ratio("On a held `Share`", "plain", "Share"),
 	},
 	"Moves": {{head: "2,000 tenants over TLS"}, us("The peer", "plain"), us("With `reuse`", "pconn"), ratio("Speed-up", "plain", "pconn")},
+	"RoutedKeys": {
+		{head: "Routed tenants"}, ns("A checkout among 1,000", "few"), ns("Among all", "many"), ratio("Speed ÷ that among 1,000", "few", "many"),
+		figure("Bytes for each idle tenant", "idle", "B/tenant"), figure("Goroutines added by all", "idle", "goroutines"),
+	},
 	"MongoTenants": {
 		{head: "2,000 databases"}, us("One `mongo.Client`", "plain"), ratio("`Connect`", "plain", "Connect"), ratio("`Share`", "plain", "Share"),
 		ratio("`Connect` with `PingAfter`", "plain", "Connect-PingAfter"), ratio("`Share` with `PingAfter`", "plain", "Share-PingAfter"),
