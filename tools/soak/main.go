@@ -1,13 +1,16 @@
 // Soak runs 50 tenants on MySQL and MongoDB under random faults and surges of load.
-// Connections move among them in each way that there is.
+// Connections move among them in each way that there is. About half of the tenants go
+// through a router, and are held and released at random.
 //
 //	go run ./tools/soak -for 10m
 //
 // It passes if every acknowledged write is there exactly once, nobody saw another
-// borrower's identity or session, the budgets and classes held, and heap, goroutines
-// and descriptors are flat. For a fifth of that time again, it then changes a MySQL
-// cluster's primary, while surges, classes and an operator's actions go on. There pconn
-// must also serve about as many requests as the plain driver does beside it.
+// borrower's identity or session, the budgets and classes held, no held tenant got a
+// connection, and heap, goroutines and descriptors are flat.
+//
+// For a fifth of that time again, it then changes a MySQL cluster's primary, while
+// surges, classes and an operator's actions go on. There pconn must also serve about
+// as many requests as the plain driver does beside it.
 package main
 
 import (

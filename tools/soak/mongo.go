@@ -19,6 +19,20 @@ type mongoDB struct {
 	server  *server.Mongo
 	parents map[pool.Options]*mongo.Source
 	sources [tenants]*mongo.Source
+	router  *mongo.Router
+}
+
+// mongoLender is a tenant's source, or the router.
+type mongoLender interface {
+	Connect(context.Context) (*mongo.Conn, error)
+	Share(context.Context) (*mongo.Shared, error)
+}
+
+func (m *mongoDB) lender(tenant int) mongoLender {
+	if isRouted(tenant) {
+		return m.router
+	}
+	return m.sources[tenant]
 }
 
 func mongoUser(tenant int) string {
@@ -41,6 +55,7 @@ func (m *mongoDB) start(ctx context.Context) (_ process, addr string, err error)
 		return nil, "", err
 	}
 	m.parents = make(map[pool.Options]*mongo.Source)
+	m.router = mongo.NewRouter(resolveAmong(&m.sources))
 	return m.server, m.server.Addr, nil
 }
 
@@ -65,7 +80,7 @@ func (m *mongoDB) open(ctx context.Context, tenant int, addr string, dial dialFu
 func (m *mongoDB) reset(tenant int) { m.sources[tenant].Reset() }
 
 func (m *mongoDB) hold(ctx context.Context, tenant int) (io.Closer, error) {
-	return m.sources[tenant].Connect(ctx)
+	return m.lender(tenant).Connect(ctx)
 }
 
 func (m *mongoDB) borrow(ctx context.Context, tenant int) (interface {
@@ -73,9 +88,9 @@ func (m *mongoDB) borrow(ctx context.Context, tenant int) (interface {
 	Close() error
 }, error) {
 	if tenant%5 == 0 && rand.IntN(2) == 0 {
-		return m.sources[tenant].Share(ctx)
+		return m.lender(tenant).Share(ctx)
 	}
-	return m.sources[tenant].Connect(ctx)
+	return m.lender(tenant).Connect(ctx)
 }
 
 func (m *mongoDB) request(ctx context.Context, tenant, id int) (outcome, error) {

@@ -20,7 +20,10 @@ type mysqlDB struct {
 	server  *server.MySQL
 	parents map[mysqlFamily]*mysql.Source
 	sources [tenants]*mysql.Source
-	dbs     [tenants]*sql.DB
+	dbs     [tenants]*sql.DB // The routed tenants all have routedDB.
+
+	router   *mysql.Router
+	routedDB *sql.DB
 }
 
 // mysqlFamily is what the tenants of one parent have in common.
@@ -49,6 +52,8 @@ func (m *mysqlDB) start(ctx context.Context) (_ process, addr string, err error)
 		return nil, "", err
 	}
 	m.parents = make(map[mysqlFamily]*mysql.Source)
+	m.router = mysql.NewRouter(resolveAmong(&m.sources))
+	m.routedDB = m.router.OpenDB()
 	return m.server, m.server.Addr, nil
 }
 
@@ -73,15 +78,27 @@ func (m *mysqlDB) open(ctx context.Context, tenant int, addr string, dial dialFu
 		}
 	}
 	m.sources[tenant], err = m.parents[family].Tenant(mysql.Tenant{User: user, Password: user, Database: name})
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if isRouted(tenant) {
+		m.dbs[tenant] = m.routedDB
+	} else {
 		m.dbs[tenant] = m.sources[tenant].OpenDB()
 	}
-	return err
+	return nil
 }
 
 func (m *mysqlDB) reset(tenant int) { m.sources[tenant].Reset() }
 
 func (m *mysqlDB) hold(ctx context.Context, tenant int) (io.Closer, error) {
+	return m.connect(ctx, tenant)
+}
+
+func (m *mysqlDB) connect(ctx context.Context, tenant int) (*mysql.Conn, error) {
+	if isRouted(tenant) {
+		return m.router.Connect(ctx)
+	}
 	return m.sources[tenant].Connect(ctx)
 }
 
@@ -97,7 +114,7 @@ func (m *mysqlDB) request(ctx context.Context, tenant, id int) (outcome, error) 
 	if rand.IntN(2) == 0 {
 		return writeSQL(ctx, m.dbs[tenant], tenant, id)
 	}
-	conn, err := m.sources[tenant].Connect(ctx)
+	conn, err := m.connect(ctx, tenant)
 	if err != nil {
 		return absent, err
 	}

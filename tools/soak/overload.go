@@ -60,7 +60,8 @@ func (t *target) dawdle(ctx context.Context) {
 	class := anyClass()
 	ctx, cancel := context.WithTimeout(pool.WithClass(ctx, class), surgePatience)
 	defer cancel()
-	conn, err := t.db.hold(ctx, rand.IntN(tenants))
+	tenant := rand.IntN(tenants)
+	conn, err := t.db.hold(withTenant(ctx, tenant), tenant)
 	if err != nil {
 		t.shed.Add(1)
 		return
@@ -84,7 +85,7 @@ func (t *target) useReserve(ctx context.Context) error {
 	take := func(class string, patience time.Duration) error {
 		ctx, cancel := context.WithTimeout(pool.WithClass(ctx, class), patience)
 		defer cancel()
-		conn, err := t.db.hold(ctx, len(held))
+		conn, err := t.db.hold(withTenant(ctx, len(held)), len(held))
 		if err == nil {
 			held = append(held, conn)
 		}

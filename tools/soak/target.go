@@ -33,6 +33,8 @@ type database interface {
 	// open makes a tenant's account, database and source.
 	open(ctx context.Context, tenant int, addr string, dial dialFunc, opts pool.Options) error
 	reset(tenant int)
+	// request and hold need a context from withTenant.
+	//
 	// request checks whose connection it got, and tries to store id.
 	request(ctx context.Context, tenant, id int) (outcome, error)
 	// hold borrows a connection and nothing more.
@@ -54,6 +56,7 @@ type dialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 // target is a database behind a fault proxy, with the record of what it was sent.
 type target struct {
 	db      database
+	reg     *pool.Registry
 	server  process
 	proxy   *proxy.Proxy
 	faults  deck
@@ -61,6 +64,8 @@ type target struct {
 	journal journal
 	batch   probe.Sockets // held in the class batch
 	shed    atomic.Int64  // holders of a surge who gave up
+
+	holdsTried, holdsWon atomic.Int64 // calls of Registry.Hold, and those that succeeded
 }
 
 func startTarget(ctx context.Context, db database, reg *pool.Registry) (*target, error) {
@@ -68,7 +73,7 @@ func startTarget(ctx context.Context, db database, reg *pool.Registry) (*target,
 	if err != nil {
 		return nil, err
 	}
-	t := &target{db: db, server: server}
+	t := &target{db: db, reg: reg, server: server}
 	if t.proxy, err = proxy.New(addr); err != nil {
 		server.Close()
 		return nil, err
@@ -101,6 +106,7 @@ func runRound(ctx context.Context, targets []*target, d time.Duration) error {
 	for _, t := range targets {
 		group.Go(func() error { return t.breakUntil(groupCtx, end) })
 		group.Go(func() error { return t.surgeUntil(groupCtx, end) })
+		group.Go(func() error { return t.holdUntil(groupCtx, end) })
 		for range workers {
 			group.Go(func() error { return t.loadUntil(groupCtx, end) })
 		}
@@ -154,7 +160,7 @@ func (t *target) serveEveryTenant(ctx context.Context) error {
 // request runs in a scope, because some requests forget their connection.
 func (t *target) request(ctx context.Context, tenant int, timeout time.Duration) error {
 	due := time.Now().Add(timeout)
-	ctx, cancel := context.WithDeadline(ctx, due)
+	ctx, cancel := context.WithDeadline(withTenant(ctx, tenant), due)
 	defer cancel()
 	id := t.journal.begin(tenant)
 	var result outcome
@@ -170,13 +176,16 @@ func (t *target) request(ctx context.Context, tenant int, timeout time.Duration)
 func (t *target) verify(ctx context.Context, stats pool.Stats) error {
 	summary, err := t.journal.audit(func(tenant int, found func(int)) error { return t.db.stored(ctx, tenant, found) })
 	peak := t.sockets.Peak()
-	log.Printf("%v: %d faults, %d dials, %d moves, %d callers shed in surges, at most %d sockets with a budget of %d; %s",
-		t.db, t.faults.dealt, t.proxy.Stats().Accepted, stats.Moves, t.shed.Load(), peak, budget, summary)
+	log.Printf("%v: %d faults, %d dials, %d moves, %d callers shed in surges, %d of %d holds succeeded, at most %d sockets with a budget of %d; %s",
+		t.db, t.faults.dealt, t.proxy.Stats().Accepted, stats.Moves, t.shed.Load(), t.holdsWon.Load(), t.holdsTried.Load(), peak, budget, summary)
 	if _, forKills := t.db.sockets(); peak > budget+forKills {
 		err = errors.Join(err, fmt.Errorf("%d sockets were open at once, with a budget of %d and %d more for kills", peak, budget, forKills))
 	}
 	if held := t.batch.Peak(); held > batchMax {
 		err = errors.Join(err, fmt.Errorf("the class batch held %d sockets, with a Max of %d", held, batchMax))
+	}
+	if t.holdsTried.Load() == 0 {
+		err = errors.Join(err, errors.New("no hold was tried"))
 	}
 	if stats.Moves == 0 {
 		err = errors.Join(err, errors.New("no connection moved"))
