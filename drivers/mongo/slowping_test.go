@@ -2,6 +2,7 @@ package mongo_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,9 +41,23 @@ func TestImpatientCallersOfASlowServerCauseFewNewSockets(t *testing.T) {
 			find := open(t, tn)
 			tn.slowDown(t, 300*time.Millisecond, "ping", "find")
 			before := link.Stats().Accepted
-			outcomes := load.Plan{PerSecond: callers / deadline.Seconds(), For: 5 * time.Second, Deadline: deadline}.Run(t.Context(), find)
+			// Each caller begins again at its deadline. A load that caught up after a stall of the
+			// machine would have more than that many at once.
+			var all sync.WaitGroup
+			for i := range callers {
+				all.Go(func() {
+					time.Sleep(deadline * time.Duration(i) / callers)
+					for range 5 * time.Second / deadline {
+						ctx, cancel := context.WithTimeout(t.Context(), deadline)
+						_ = find(ctx, i) // No answer comes in time.
+						<-ctx.Done()
+						cancel()
+					}
+				})
+			}
+			all.Wait()
 			sockets := link.Stats().Accepted - before
-			t.Logf("%d new sockets for %d requests", sockets, len(outcomes))
+			t.Logf("%d new sockets", sockets)
 			if name != "plain" && sockets > mostSockets {
 				t.Errorf("got %d new sockets, want at most %d", sockets, mostSockets)
 			}

@@ -5,6 +5,8 @@ import "time"
 const (
 	// slowFor is how long a late answer is remembered.
 	slowFor = 10 * time.Second
+	// slowLogin is a login beside which the cost of one more goroutine is nothing.
+	slowLogin = 200 * time.Millisecond
 	// quickestFor is how long the quickest login is.
 	quickestFor = time.Second
 )
@@ -61,5 +63,15 @@ func (s *Speed) QuickBeside(ping time.Duration) bool {
 // PingCutOff notes a ping that its caller did not wait for.
 func (s *Speed) PingCutOff(now time.Duration) { s.cutOffUntil = now + slowFor }
 
-// CutsPingsOff tells whether that has happened lately.
-func (s *Speed) CutsPingsOff(now time.Duration) bool { return now < s.cutOffUntil }
+// CutsPingsOff tells whether that has happened lately, or is to be expected after a slow login.
+func (s *Speed) CutsPingsOff(now time.Duration) bool {
+	return now < s.cutOffUntil || s.SlowLogin(now) > 0
+}
+
+// SlowLogin returns how long the last login took, if that was long and lately. Otherwise it returns 0.
+func (s *Speed) SlowLogin(now time.Duration) time.Duration {
+	if took := s.LoggedInAt - s.lastLogin; took >= slowLogin && now < s.LoggedInAt+slowFor {
+		return took
+	}
+	return 0
+}

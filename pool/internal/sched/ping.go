@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Check is the outcome of a checkout's ping, or of the move that stands in for one.
 type Check struct {
@@ -118,7 +121,11 @@ func (c *Conn) OrphanChecked(k Check) (why CloseReason) {
 }
 
 // RecentLateAnswer returns how long the connection's server has lately taken over a late ping, or 0.
-func (c *Conn) RecentLateAnswer() time.Duration { return c.pool.server.health.Slow(c.now()) }
+// Until one has been answered, a slow login hints at it, since a login takes several round trips.
+func (c *Conn) RecentLateAnswer() time.Duration {
+	speed, now := &c.pool.server.health, c.now()
+	return cmp.Or(speed.Slow(now), min(speed.SlowLogin(now), c.pool.config.PingTimeout)/2)
+}
 
 // PingLate has the caller of a late ping wait for a new connection as well, as the waiter w. It
 // is served by whichever answers first. For a kept session, another connection is of no use, so
