@@ -39,7 +39,7 @@ linters:
         # What the pool itself imports.
         below-pool:
           list-mode: strict
-          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/*.go", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
+          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/fleetrule/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/*.go", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
           allow:
             - $gostd
             - github.com/pconn/pconn/keyhash$
@@ -54,6 +54,7 @@ linters:
             - github.com/pconn/pconn/keyhash$
             - github.com/pconn/pconn/pool/internal/
             - github.com/pconn/pconn/internal/defaults$
+            - github.com/pconn/pconn/internal/fleetrule$
             - github.com/pconn/pconn/internal/lateping$
             - github.com/pconn/pconn/internal/routers$
             - github.com/pconn/pconn/internal/borrow$
