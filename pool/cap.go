@@ -10,6 +10,7 @@ import (
 type capRule struct {
 	match   Match
 	sockets int
+	ofFleet bool
 	// limits has one entry, under "". If the match names a list of hosts, it has one for each server.
 	limits map[string]*sched.Limit
 }
@@ -17,38 +18,53 @@ type capRule struct {
 // Cap limits the sockets of all keys that match, present and future, taken together. Idle
 // connections above it are closed at once, and the others when they are returned. With 0
 // or Unlimited, it lifts the cap of that same match. On a list of MySQL hosts, each host gets
-// the whole number.
+// the whole number. A fleet's cap holds beside it, so the tighter one applies.
 func (r *Registry) Cap(m Match, sockets int) error {
 	var v validator
 	limit := v.count("the cap", sockets, noLimit)
 	if v.err != nil {
 		return v.err
 	}
-	return r.act(m, func(m Match, pools []*keyPool) error {
-		i := slices.IndexFunc(r.caps, func(c *capRule) bool { return c.match == m })
+	return r.act(m, func(m Match, _ []*keyPool) error {
+		own := slices.DeleteFunc(slices.Clone(r.caps), func(c *capRule) bool { return c.ofFleet })
+		i := slices.IndexFunc(own, func(c *capRule) bool { return c.match == m })
 		switch {
 		case limit == noLimit && i >= 0:
-			r.caps = slices.Delete(r.caps, i, i+1)
+			r.removeCapLocked(own[i])
 		case limit == noLimit:
-			return nil
 		case i >= 0:
-			r.caps[i].set(limit)
-		case len(r.caps) == maxRules:
+			r.changeCapLocked(own[i], limit)
+		case len(own) == maxRules:
 			return errTooManyRules
 		default:
-			r.caps = append(r.caps, &capRule{m, limit, map[string]*sched.Limit{}})
-		}
-		for _, p := range pools {
-			p.state.SetCaps(p.capsLocked())
+			r.addCapLocked(&capRule{match: m, sockets: limit})
 		}
 		return nil
 	})
 }
 
-func (c *capRule) set(sockets int) {
+func (r *Registry) addCapLocked(c *capRule) {
+	c.limits = map[string]*sched.Limit{}
+	r.caps = append(r.caps, c)
+	r.updateCapsLocked(c.match)
+}
+
+func (r *Registry) removeCapLocked(c *capRule) {
+	r.caps = slices.DeleteFunc(r.caps, func(other *capRule) bool { return other == c })
+	r.updateCapsLocked(c.match)
+}
+
+func (r *Registry) changeCapLocked(c *capRule, sockets int) {
 	c.sockets = sockets
 	for _, l := range c.limits {
 		l.SetCap(sockets)
+	}
+	r.updateCapsLocked(c.match)
+}
+
+func (r *Registry) updateCapsLocked(m Match) {
+	for _, p := range r.matchingLocked(m) {
+		p.state.SetCaps(p.capsLocked())
 	}
 }
 
@@ -65,7 +81,7 @@ func (c *capRule) limitOf(p *keyPool) *sched.Limit {
 
 // info shows the fullest of its limits.
 func (c *capRule) info() CapInfo {
-	info := CapInfo{Match: c.match, Limit: c.sockets}
+	info := CapInfo{Match: c.match, Limit: c.sockets, Fleet: c.ofFleet}
 	for _, l := range c.limits {
 		info.Sockets = max(info.Sockets, l.Open())
 	}
@@ -81,14 +97,14 @@ func (p *keyPool) capsLocked() (limits []*sched.Limit) {
 	return limits
 }
 
-// capMatchLocked returns the match of the cap that is an obstacle.
-func (r *Registry) capMatchLocked(o *sched.Obstacle) Match {
+// obstructingCapLocked returns the cap that is an obstacle.
+func (r *Registry) obstructingCapLocked(o *sched.Obstacle) capRule {
 	for _, c := range r.caps {
 		for _, l := range c.limits {
 			if o.Is(l) {
-				return c.match
+				return *c
 			}
 		}
 	}
-	return Match{}
+	return capRule{}
 }

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -30,9 +31,16 @@ const (
 	maxClassName = 64
 )
 
+// namedClass keeps its place for good, since the scheduler knows it by that.
 type namedClass struct {
 	name string
+	// Class is in force: the fleet's, or else the program's own, or else the zero value.
 	Class
+	own, ofFleet *Class
+}
+
+func (c *namedClass) isDefined() bool {
+	return c.name == defaultClass || c.own != nil || c.ofFleet != nil
 }
 
 type classKey struct{}
@@ -58,33 +66,46 @@ func classOf(ctx context.Context) (name string) {
 
 // SetClass defines a class or changes it. Callers who hold more than it now allows keep
 // their connections. There can be 64 classes, and their reserves must fit every budget.
+// While a fleet's rule sets the class, that one applies instead.
 func (r *Registry) SetClass(name string, c Class) error {
 	var v validator
-	name = v.className(name)
+	if name, c = v.className(name), v.class(c); v.err != nil {
+		return v.err
+	}
+	r.lock()
+	defer r.unlock()
+	classes, err := r.classesWithLocked(name, func(named *namedClass) { named.own = &c })
+	if err != nil {
+		return err
+	}
+	return r.changeLimitsLocked(assignment(&r.classes, classes))
+}
+
+// classesWithLocked returns a copy of the classes in which one is changed, or added.
+func (r *Registry) classesWithLocked(name string, change func(*namedClass)) ([]namedClass, error) {
+	classes := slices.Clone(r.classes)
+	i := slices.IndexFunc(classes, func(other namedClass) bool { return other.name == name })
+	if i < 0 {
+		if len(classes) == maxClasses {
+			return nil, fmt.Errorf("pconn: there are %d classes already; use one of them", maxClasses)
+		}
+		i, classes = len(classes), append(classes, namedClass{name: name})
+	}
+	c := &classes[i]
+	change(c)
+	c.Class = *cmp.Or(c.ofFleet, c.own, new(Class))
+	return classes, nil
+}
+
+func (v *validator) class(c Class) Class {
 	if most := v.count("the class's Max", c.Max, noLimit); c.Reserved < 0 || c.Reserved > most {
 		v.fail("the class's Reserved is %d; use a count from 0 to its Max", c.Reserved)
 	}
 	if c.Priority < -sched.MaxPriority || c.Priority > sched.MaxPriority {
 		v.fail("the class's Priority is %d; use one from %d to %d", c.Priority, -sched.MaxPriority, sched.MaxPriority)
 	}
-	if v.err != nil {
-		return v.err
-	}
 	c.Max = max(c.Max, 0)
-
-	r.lock()
-	defer r.unlock()
-	classes := slices.Clone(r.classes)
-	i := slices.IndexFunc(classes, func(other namedClass) bool { return other.name == name })
-	switch {
-	case i >= 0:
-		classes[i].Class = c
-	case len(classes) == maxClasses:
-		return fmt.Errorf("pconn: there are %d classes already; use one of them", maxClasses)
-	default:
-		classes = append(classes, namedClass{name, c})
-	}
-	return r.changeLimitsLocked(assignment(&r.classes, classes))
+	return c
 }
 
 func (v *validator) className(name string) string {
@@ -104,7 +125,9 @@ func (r *Registry) classIndexLocked(name string) (int, error) {
 	}
 	var known []string
 	for _, c := range r.classes {
-		known = append(known, c.name)
+		if c.isDefined() {
+			known = append(known, c.name)
+		}
 	}
 	return 0, fmt.Errorf("pconn: unknown class %.64q; define it with Registry.SetClass, or use one of %q", name, known)
 }

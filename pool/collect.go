@@ -87,10 +87,10 @@ func (r *Registry) collect() (info Info, counted map[string]counters, shared []s
 }
 
 func (r *Registry) classInfoLocked() (classes []ClassInfo) {
-	if len(r.classes) == 1 && r.classes[0].Class == (Class{}) {
-		return nil
-	}
 	for i, c := range r.classes {
+		if !c.isDefined() {
+			continue
+		}
 		info := ClassInfo{Name: c.name, Class: c.Class}
 		for _, s := range r.servers {
 			if !s.isPhantomLocked() {
@@ -99,6 +99,9 @@ func (r *Registry) classInfoLocked() (classes []ClassInfo) {
 			}
 		}
 		classes = append(classes, info)
+	}
+	if noneWasSet := len(classes) == 1 && classes[0].Class == (Class{}); noneWasSet {
+		return nil
 	}
 	return classes
 }
@@ -126,7 +129,7 @@ func (s *server) infoLocked() ServerInfo {
 	state := s.state.State()
 	info := ServerInfo{
 		Server: s.name, Sockets: s.state.Budget().Open(), Limit: publicCount(s.configuredLocked()),
-		Backoff: state.Backoff, Overloaded: state.Overloaded, Slow: state.Slow, Paused: s.paused,
+		Backoff: state.Backoff, Overloaded: state.Overloaded, Slow: state.Slow, Paused: s.isPausedLocked(),
 		MoveHint: state.MoveHint, SessionHint: s.hints.forSessions,
 	}
 	if state.Contested {

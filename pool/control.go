@@ -46,39 +46,55 @@ func (r *Registry) Block(m Match) error {
 			}
 			r.blocks = append(r.blocks, m)
 		}
-		for _, p := range pools {
-			p.updateAccessLocked()
-			p.state.Reset()
-		}
+		shutOutLocked(pools)
 		return nil
 	})
 }
 
+// shutOutLocked acts on a new block.
+func shutOutLocked(pools []*keyPool) {
+	for _, p := range pools {
+		p.updateAccessLocked()
+		p.state.Reset()
+	}
+}
+
 // Unblock lifts the block of that same match. It is an error if there is none, while
-// another block holds for some of its keys.
+// another block holds for some of its keys. A fleet's block stays.
 func (r *Registry) Unblock(m Match) error {
 	return r.act(m, func(m Match, pools []*keyPool) error {
-		i := slices.Index(r.blocks, m)
-		if i >= 0 {
+		if i := slices.Index(r.blocks, m); i >= 0 {
 			r.blocks = slices.Delete(r.blocks, i, i+1)
+			r.updateAccessLocked(m)
+			return nil
 		}
 		for _, p := range pools {
-			if p.updateAccessLocked(); p.blocked && i < 0 {
-				return fmt.Errorf("pconn: there is no block on %v; unblock %v instead", m, *p.blockLocked())
+			if other, ok := p.firstOf(r.blocks); ok {
+				return fmt.Errorf("pconn: there is no block on %v; unblock %v instead", m, other)
+			}
+			if other, ok := p.firstOf(r.enforcer.blocks); ok {
+				return fmt.Errorf("pconn: this process has no block on %v; the block on %v is the fleet's, so %s", m, other, liftFleetRule)
 			}
 		}
 		return nil
 	})
 }
 
-// blockLocked returns the first block that holds for the pool, or nil.
-func (p *keyPool) blockLocked() *Match {
-	for i, m := range p.reg.blocks {
+// firstOf returns the first of the matches that covers the pool.
+func (p *keyPool) firstOf(matches []Match) (Match, bool) {
+	for _, m := range matches {
 		if m.covers(p) {
-			return &p.reg.blocks[i]
+			return m, true
 		}
 	}
-	return nil
+	return Match{}, false
+}
+
+// updateAccessLocked follows a change to a block or a hold.
+func (r *Registry) updateAccessLocked(m Match) {
+	for _, p := range r.matchingLocked(m) {
+		p.updateAccessLocked()
+	}
 }
 
 // forgetRoutes has all routers ask again where the tenants are that they send to those keys.

@@ -108,6 +108,9 @@ func (p *keyPool) blockedErrorLocked() error {
 	if !p.blocked {
 		return fmt.Errorf("%w: %s is being off-boarded", ErrBlocked, p.name)
 	}
+	if m, ok := p.firstOf(p.reg.enforcer.blocks); ok {
+		return fmt.Errorf("%w: %s; the block on %v is the fleet's, so %s", ErrBlocked, p.name, m, liftFleetRule)
+	}
 	return fmt.Errorf("%w: %s; Registry.Unblock lets it in again", ErrBlocked, p.name)
 }
 

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -98,19 +99,27 @@ func (k *caller) describeLocked(o *sched.Obstacle) string {
 	if o.HoldersAreSlow {
 		orCap += fmt.Sprintf("; it has had a connection out for %v, which a cap does not take back, so end its leases with Registry.Kill", o.HolderLease.Round(time.Millisecond))
 	}
+	unlessRuled := func(byFleet bool, remedy string) string {
+		if byFleet {
+			return "that is a rule of the fleet's, so " + liftFleetRule
+		}
+		return remedy
+	}
 	switch publicLimit(*o) {
 	case LimitHold:
-		return "it is on hold; call the release that Registry.Hold has returned"
+		return "it is on hold; " + unlessRuled(k.pool.isHeldByFleetLocked(), "call the release that Registry.Hold has returned")
 	case LimitPause:
-		return "the server is paused; call Registry.Resume"
+		return "the server is paused; " + unlessRuled(k.pool.serverRulesLocked().paused, "call Registry.Resume")
 	case LimitMaxOpen:
 		return fmt.Sprintf("MaxOpen full (%d of %d connections, %d waiting, the oldest lease out for %v); raise MaxOpen, or set LeakAfter to find a missing Close",
 			o.Taken, o.Max, o.Waiting, o.OwnLease.Round(time.Millisecond))
 	case LimitCap:
-		return full(fmt.Sprintf("the cap on %v is", r.capMatchLocked(o)), "raise or lift it with Registry.Cap")
+		c := r.obstructingCapLocked(o)
+		return full(fmt.Sprintf("the cap on %v is", c.match), unlessRuled(c.ofFleet, "raise or lift it with Registry.Cap"))
 	case LimitClass:
 		if o.AtOwnMax {
-			return fmt.Sprintf("class %q is at its Max (%d of %d sockets); raise it with Registry.SetClass", k.class, o.Taken, o.Max)
+			byFleet := slices.ContainsFunc(r.classes, func(c namedClass) bool { return c.name == k.class && c.ofFleet != nil })
+			return fmt.Sprintf("class %q is at its Max (%d of %d sockets); %s", k.class, o.Taken, o.Max, unlessRuled(byFleet, "raise it with Registry.SetClass"))
 		}
 		return full(fmt.Sprintf("all that other classes leave to class %q is", k.class), "raise MaxConnsPerServer or lower their Reserved")
 	case LimitLogins:
@@ -119,7 +128,7 @@ func (k *caller) describeLocked(o *sched.Obstacle) string {
 		what := fmt.Sprintf("the headroom of %d is for tenants that hold nothing and whose leases are short, and the rest of the server's budget is", o.Server.Headroom)
 		return full(what, "raise MaxConnsPerServer"+orCap)
 	case LimitServerBudget:
-		return full("server budget", "raise MaxConnsPerServer"+orCap)
+		return full("server budget", unlessRuled(k.pool.serverRulesLocked().limit != 0, "raise MaxConnsPerServer")+orCap)
 	case LimitServer:
 		return full("the server itself is", "raise the server's own limit or lower MaxConnsPerServer")
 	case LimitShare:

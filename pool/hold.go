@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,9 +10,10 @@ import (
 	"time"
 )
 
-// hold is a call of Registry.Hold that has not been released.
+// hold is a call of Registry.Hold that has not been released, or a fleet's rule.
 type hold struct {
 	match   Match
+	ofFleet bool
 	drained bool
 	// pools are those that it waits for, until it has drained. Each is pinned.
 	pools      []*keyPool
@@ -29,36 +31,52 @@ type hold struct {
 // If ctx ends first, or work that was cancelled in the last 10 s could not be killed, nothing
 // stays held, and the error says who or why. release then does nothing.
 func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
-	h := new(hold)
-	err = r.act(m, func(m Match, pools []*keyPool) error {
-		if len(r.holds) == maxRules {
+	var h *hold
+	err = r.act(m, func(m Match, _ []*keyPool) error {
+		own := slices.DeleteFunc(slices.Clone(r.holds), func(h *hold) bool { return h.ofFleet })
+		if len(own) == maxRules {
 			return errTooManyRules
 		}
-		h.match, r.holds = m, append(r.holds, h)
-		for _, p := range pools {
-			if !h.covers(p) {
-				continue
-			}
-			h.awaitLocked(p)
-			p.updateAccessLocked()
-		}
+		h = &hold{match: m}
+		r.addHoldLocked(h)
 		return nil
 	})
 	if err != nil {
 		return func() {}, err
 	}
+	if err := r.drain(ctx, h); err != nil {
+		r.lift(h)
+		if errors.Is(err, ErrShutdown) {
+			return func() {}, err
+		}
+		return func() {}, fmt.Errorf("pconn: %v is not held, since %w", h.match, err)
+	}
+	return sync.OnceFunc(func() { r.release(h) }), nil
+}
+
+// addHoldLocked puts a hold in force. A call of drain must follow.
+func (r *Registry) addHoldLocked(h *hold) {
+	r.holds = append(r.holds, h)
+	for _, p := range r.matchingLocked(h.match) {
+		if h.covers(p) {
+			h.awaitLocked(p)
+			p.updateAccessLocked()
+		}
+	}
+}
+
+// drain waits until the work under a hold has ended, or says why it has not.
+func (r *Registry) drain(ctx context.Context, h *hold) error {
 	r.await(ctx, func() bool {
 		h.drained = !slices.ContainsFunc(h.pools, (*keyPool).isAtWorkLocked)
 		return h.drained
 	})
-	if err := r.stopDraining(h, ctx.Err()); err != nil {
-		r.lift(h)
-		return func() {}, err
-	}
-	return sync.OnceFunc(func() {
-		r.forgetRoutes(h.match)
-		r.lift(h)
-	}), nil
+	return r.stopDraining(h, ctx.Err())
+}
+
+func (r *Registry) release(h *hold) {
+	r.forgetRoutes(h.match)
+	r.lift(h)
 }
 
 // covers leaves watchers out. They do none of a tenant's work, and the others depend on them.
@@ -85,14 +103,13 @@ func (r *Registry) stopDraining(h *hold, ctxErr error) (err error) {
 	r.lock()
 	defer r.unlock()
 	switch {
-	case r.closed:
+	case r.closed && !h.ofFleet: // A fleet still needs to know when the work has ended.
 		err = ErrShutdown
 	case !h.drained:
-		err = fmt.Errorf("pconn: %v is not held, since work was still under way (%s); wait longer, or end it with Registry.Kill: %w",
-			h.match, h.describeWorkLocked(), ctxErr)
+		err = fmt.Errorf("work was still under way (%s); wait longer, or end it with Registry.Kill: %w", h.describeWorkLocked(), ctxErr)
 	case h.missedKill != nil:
-		err = fmt.Errorf("pconn: %v is not held, since cancelled work of %s could not be killed, and may still be running on the server; the log says why, unless NoKill is set",
-			h.match, h.missedKill.name)
+		err = fmt.Errorf("cancelled work of %s could not be killed, and may still be running on the server; the log says why, unless NoKill is set",
+			h.missedKill.name)
 	}
 	pools := h.pools
 	h.pools, h.drained = nil, true
@@ -125,9 +142,7 @@ func (r *Registry) lift(h *hold) {
 	r.lock()
 	defer r.unlock()
 	r.holds = slices.DeleteFunc(r.holds, func(other *hold) bool { return other == h })
-	for _, p := range r.matchingLocked(h.match) {
-		p.updateAccessLocked()
-	}
+	r.updateAccessLocked(h.match)
 }
 
 // joinHoldsLocked has the holds that are draining wait for a pool that has just been registered.
@@ -141,6 +156,10 @@ func (p *keyPool) joinHoldsLocked() {
 
 func (p *keyPool) isHeldLocked() bool {
 	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.covers(p) })
+}
+
+func (p *keyPool) isHeldByFleetLocked() bool {
+	return slices.ContainsFunc(p.reg.holds, func(h *hold) bool { return h.ofFleet && h.covers(p) })
 }
 
 // isDrainedLocked tells whether a hold has been told that the pool is quiet. From then on, nobody passes.

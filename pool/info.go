@@ -15,7 +15,7 @@ type Info struct {
 	Waiting int
 	// Classes are in the order of their definition. There are none until one has been set.
 	Classes []ClassInfo
-	// Caps and Blocks are those in force, the oldest first.
+	// Caps and Blocks are those in force, the oldest first. Blocks leaves a fleet's out.
 	Caps   []CapInfo
 	Blocks []Match
 	// Clusters are the lists of MySQL hosts that are being watched, sorted by name.
@@ -91,7 +91,7 @@ type ServerInfo struct {
 	SessionHint string
 	// ExtraSockets counts the logins beyond the budget that are open; see [Stats.ExtraDials].
 	ExtraSockets int
-	// Paused tells that [Registry.Pause] holds.
+	// Paused tells that [Registry.Pause] holds, or a fleet's pause.
 	Paused bool
 	// Share is nil outside a fleet.
 	Share *ShareInfo
@@ -124,6 +124,8 @@ type ClassUse struct {
 type CapInfo struct {
 	Match          Match
 	Sockets, Limit int
+	// Fleet tells that it is a rule of the fleet's, which [Registry.Cap] cannot change.
+	Fleet bool
 }
 
 // ClusterInfo describes a list of hosts, of which one is to take writes.

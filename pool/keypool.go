@@ -130,8 +130,11 @@ func (p *keyPool) forgottenLocked() {
 
 // updateAccessLocked tells the scheduler whether the registry's rules let the pool's callers in.
 func (p *keyPool) updateAccessLocked() {
+	_, byOwn := p.firstOf(p.reg.blocks)
+	_, byFleet := p.firstOf(p.reg.enforcer.blocks)
+	p.blocked = byOwn || byFleet
 	access := sched.Open
-	if p.blocked = p.blockLocked() != nil; p.refusesLocked() {
+	if p.refusesLocked() {
 		access = sched.Refused
 	} else if p.isHeldLocked() && !p.reportsSharedUse { // Holders of a shared client wait for their seats.
 		access = sched.Held

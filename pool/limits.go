@@ -58,7 +58,8 @@ func (r *Registry) SetHeadroom(sockets int) error {
 }
 
 // SetServerLimit gives one server a budget of its own, in sockets, or Unlimited; 0
-// returns it to [Config.MaxConnsPerServer]. The server need not be in use yet.
+// returns it to [Config.MaxConnsPerServer]. The server need not be in use yet. While a fleet's
+// rule sets its limit, that one applies instead.
 //
 // The name is a host list such as "db.example:3306", a socket path, or an
 // [Options.Server]. Ports may be left out where that leaves only one server to mean. A name with
@@ -111,6 +112,12 @@ func (r *Registry) changeLimitsLocked(changes ...swap) error {
 		swapAll()
 		return err
 	}
+	r.configureLocked()
+	return nil
+}
+
+// configureLocked tells the scheduler of the registry's limits and classes.
+func (r *Registry) configureLocked() {
 	config := sched.Config{MaxConns: r.maxConns, MaxDials: r.maxDials, MaxWaiters: r.maxWaiters, Headroom: r.headroom}
 	for _, c := range r.classes {
 		config.Classes = append(config.Classes, sched.Class{Max: min(cmp.Or(c.Max, noLimit), noLimit), Reserved: c.Reserved, Priority: c.Priority})
@@ -119,5 +126,4 @@ func (r *Registry) changeLimitsLocked(changes ...swap) error {
 	for _, s := range r.servers {
 		s.updateLocked()
 	}
-	return nil
 }

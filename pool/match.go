@@ -1,10 +1,10 @@
 package pool
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/pconn/pconn/internal/fleetrule"
 	"github.com/pconn/pconn/internal/hostlist"
 )
 
@@ -25,15 +25,7 @@ const (
 )
 
 // String describes the match, as in `user "acme", database "shop"`.
-func (m Match) String() string {
-	var parts []string
-	for _, field := range [][2]string{{"server", m.Server}, {"user", m.User}, {"database", m.Database}, {"persist id", m.PersistID}, {"tenant", m.Tenant}} {
-		if field[1] != "" {
-			parts = append(parts, fmt.Sprintf("%s %q", field[0], field[1]))
-		}
-	}
-	return strings.Join(parts, ", ")
-}
+func (m Match) String() string { return fleetrule.Match(m).String() }
 
 // clean returns the match in its canonical form.
 func (m Match) clean() (Match, error) {

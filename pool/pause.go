@@ -44,15 +44,20 @@ func (r *Registry) Pause(ctx context.Context, name string) error {
 	return fmt.Errorf("pconn: %s is paused, but %d sockets are still open; wait longer, or end their leases with Registry.Kill: %w", name, open, ctx.Err())
 }
 
-// Resume ends a server's pause, and its back-off.
+// Resume ends a server's pause, and its back-off. A fleet's pause stays, and it is an error if there
+// was no other.
 func (r *Registry) Resume(name string) error {
 	return r.changeServers(name, func(servers []*server) error {
+		var err error
 		for _, s := range servers {
+			if s.ruled.paused && !s.paused {
+				err = fmt.Errorf("pconn: %s stays paused; the pause is the fleet's, so %s", s.name, liftFleetRule)
+			}
 			s.paused = false
 			s.state.EndBackoff()
 			s.updateLocked()
 		}
 		r.freedLocked()
-		return nil
+		return err
 	})
 }

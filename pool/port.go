@@ -54,7 +54,7 @@ func (p port[C]) Access() driverapi.Access {
 		return driverapi.Blocked
 	case kp.leaving > 0:
 		return driverapi.Offboarded
-	case kp.server.paused:
+	case kp.server.isPausedLocked():
 		return driverapi.Paused
 	}
 	return driverapi.Open

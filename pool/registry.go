@@ -51,6 +51,7 @@ type Registry struct {
 	caps        []*capRule
 	blocks      []Match
 	holds       []*hold
+	enforcer    enforcer // of a fleet's rules
 	warnedFiles bool
 
 	pools      map[poolID][]*keyPool
@@ -92,6 +93,7 @@ func NewRegistry(cfg Config) (*Registry, error) {
 		counters:   map[string]*counters{},
 		clusters:   map[string][]HostInfo{},
 	}
+	r.enforcer = enforcer{reg: r, rules: map[string]*imposed{}}
 	r.log = r.logQueue.Logger()
 	err := errors.Join(r.SetMaxConns(cfg.MaxConns), r.SetMaxConnsPerServer(cfg.MaxConnsPerServer),
 		r.SetMaxDialsPerServer(cfg.MaxDialsPerServer), r.SetMaxWaiters(cfg.MaxWaiters), r.SetHeadroom(cfg.Headroom))

@@ -25,6 +25,7 @@ type server struct {
 	share       *Share // or nil
 	paused      bool
 	onlyInList  bool // an operator has named it, but only among other hosts
+	ruled       serverRules
 
 	accepts       int // the server's own limit, or 0
 	lastMoveError string
@@ -47,6 +48,7 @@ func (r *Registry) serverLocked(name string) *server {
 		}
 	}
 	s.name, r.servers[name] = name, s
+	s.ruled = r.enforcer.forServerLocked(name)
 	return s
 }
 
@@ -102,11 +104,13 @@ func (s *server) forgetIfUnusedLocked() {
 
 // configuredLocked returns the budget that the settings give the server.
 func (s *server) configuredLocked() int {
-	return cmp.Or(s.ownLimit, s.reg.serverLimit, s.driverLimit)
+	return cmp.Or(s.ruled.limit, s.ownLimit, s.reg.serverLimit, s.driverLimit)
 }
 
+func (s *server) isPausedLocked() bool { return s.paused || s.ruled.paused }
+
 func (s *server) settingsLocked() sched.ServerSettings {
-	settings := sched.ServerSettings{Budget: s.configuredLocked(), Share: noLimit, Paused: s.paused}
+	settings := sched.ServerSettings{Budget: s.configuredLocked(), Share: noLimit, Paused: s.isPausedLocked()}
 	if s.share != nil {
 		settings.Share, settings.InFleet = s.share.sockets, true
 	}
