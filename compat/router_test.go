@@ -16,6 +16,8 @@ import (
 	entsql "entgo.io/ent/dialect/sql"
 	"github.com/XSAM/otelsql"
 	"github.com/jmoiron/sqlx"
+	"github.com/uptrace/bun"
+	"github.com/uptrace/bun/dialect/mysqldialect"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	gormmysql "gorm.io/driver/mysql"
@@ -186,8 +188,30 @@ func entNotebook(_ *testing.T, handle *sql.DB) notebook {
 	}
 }
 
+func bunNotebook(_ *testing.T, handle *sql.DB) notebook {
+	type Note struct {
+		ID    int64 `bun:",pk,autoincrement"`
+		Owner string
+	}
+	// bun asks for the server's version with no tenant, logs the error and goes on.
+	db := bun.NewDB(handle, mysqldialect.New())
+	return notebook{
+		add: func(ctx context.Context, owner string) error {
+			return db.RunInTx(ctx, nil, func(ctx context.Context, tx bun.Tx) error {
+				_, err := tx.NewInsert().Model(&Note{Owner: owner}).Exec(ctx)
+				return err
+			})
+		},
+		owners: func(ctx context.Context) (owners []string, err error) {
+			err = db.NewSelect().Model((*Note)(nil)).Column("owner").Where("id > ?", 0).Scan(ctx, &owners)
+			return owners, err
+		},
+	}
+}
+
 func TestOneRoutedHandleServesTenantsWhileTheyMove(t *testing.T) {
-	for name, open := range map[string]func(*testing.T, *sql.DB) notebook{"GORM": gormNotebook, "sqlx": sqlxNotebook, "ent": entNotebook} {
+	libraries := map[string]func(*testing.T, *sql.DB) notebook{"GORM": gormNotebook, "sqlx": sqlxNotebook, "ent": entNotebook, "bun": bunNotebook}
+	for name, open := range libraries {
 		t.Run(name, func(t *testing.T) {
 			reg := testreg.New(t, pool.Config{MaxConnsPerServer: 6})
 			tenants, router := newTenants(t, reg, "acme", "globex", "initech", "umbrella")
