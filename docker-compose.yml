@@ -7,7 +7,7 @@
 #   http://127.0.0.1:9090/alerts   Prometheus, with the alert rules
 #
 # The passwords are no secret, so ports are published on loopback only, and the
-# databases' not at all. docs/design/operating.md says how far this file has been checked.
+# databases' not at all. CONTRIBUTING.md says how far this file has been checked.
 name: pconn
 
 x-health: &health

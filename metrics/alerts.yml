@@ -1,5 +1,5 @@
 # Alert rules for pconn. Add this file to Prometheus's rule_files.
-# docs/operating.md says what to do about each; alerts_test.yml has their cases.
+# docs/reference/metrics.md says what to do about each; alerts_test.yml has their cases.
 #
 # A full budget is normal while nobody waits: idle connections fill it, and make
 # way when needed. "Full" means 90%, since a connection that weighs several sockets

@@ -84,7 +84,7 @@ func find(t *testing.T, path, pattern string) (found []string) {
 	return found
 }
 
-const manual, reference = "../docs/operating.md", "../docs/design/operating.md"
+const manual, reference = "../docs/operating.md", "../docs/reference/metrics.md"
 
 func TestEachAlertHasACaseAndARowInTheManual(t *testing.T) {
 	alerts := find(t, "alerts.yml", `- alert: (\w+)`)
@@ -94,7 +94,7 @@ func TestEachAlertHasACaseAndARowInTheManual(t *testing.T) {
 	if firing := slices.Compact(find(t, "alerts_test.yml", `- alertname: (\w+)`)); !slices.Equal(firing, alerts) {
 		t.Errorf("the cases fire %q, want %q", firing, alerts)
 	}
-	if explained := find(t, manual, "(?m)^\\| `(Pconn\\w+)`"); !slices.Equal(explained, alerts) {
+	if explained := find(t, reference, "(?m)^\\| `(Pconn\\w+)`"); !slices.Equal(explained, alerts) {
 		t.Errorf("the manual explains %q, want %q", explained, alerts)
 	}
 }

@@ -10,6 +10,6 @@
 // value "(other)", so totals stay exact; see [Options].
 //
 // Metric names and labels are part of the API, and are listed in
-// docs/design/operating.md. This folder also holds alert rules (alerts.yml) and a Grafana
+// docs/reference/metrics.md. This folder also holds alert rules (alerts.yml) and a Grafana
 // dashboard (dashboard.json).
 package metrics

@@ -37,7 +37,19 @@ func anchors(page string) (found []string) {
 
 func manual(t *testing.T) map[string]string {
 	t.Helper()
-	return sources(t, "*.md", "docs/*.md", "docs/design/*.md")
+	return sources(t, "*.md", "docs/*.md", "docs/*/*.md")
+}
+
+// Words are counted as by wc -w, code and tables included.
+func TestThePagesForUsersStayShort(t *testing.T) {
+	const limit = 10_000
+	words := 0
+	for _, text := range sources(t, "README.md", "docs/*.md") {
+		words += len(strings.Fields(text))
+	}
+	if words == 0 || words > limit {
+		t.Errorf("the README and docs/*.md have %d words, want 1 to %d; move lists to docs/reference and reasons to docs/design", words, limit)
+	}
 }
 
 // A name counts wherever it stands, in a command too.
@@ -45,7 +57,7 @@ func TestTheManualNamesOnlyTestsThatExist(t *testing.T) {
 	const name = `((?:Test|Fuzz|Benchmark)[A-Z0-9]\w*)`
 	declared, named := regexp.MustCompile(`(?m)^func `+name+`\(`), regexp.MustCompile(`\b`+name)
 	exists := map[string]bool{}
-	for _, text := range sources(t, "*/*_test.go", "*/*/*_test.go", "*/*/*/*_test.go", "*/*/*/*/*_test.go") {
+	for _, text := range sources(t, "*/*_test.go", "*/*/*_test.go", "*/*/*/*_test.go", "*/*/*/*/*_test.go", "*/*/*/*/*/*_test.go") {
 		for _, m := range declared.FindAllStringSubmatch(text, -1) {
 			exists[m[1]] = true
 		}
