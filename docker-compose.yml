@@ -1,10 +1,11 @@
-# The example service with MySQL, MongoDB, Prometheus and Grafana:
+# The example service with two MySQL servers, MongoDB, Prometheus and Grafana:
 #
 #   docker compose up --build
 #
-#   http://127.0.0.1:8080/status   the status page
-#   http://127.0.0.1:3000          Grafana, with the dashboard
-#   http://127.0.0.1:9090/alerts   Prometheus, with the alert rules
+#   http://127.0.0.1:8080/tenants/shop01  the service
+#   http://127.0.0.1:8081/status          the status page, without its actions, since the host is not the service's machine
+#   http://127.0.0.1:3000                 Grafana, with the dashboard
+#   http://127.0.0.1:9090/alerts          Prometheus, with the alert rules
 #
 # The passwords are no secret, so ports are published on loopback only, and the
 # databases' not at all. CONTRIBUTING.md says how far this file has been checked.
@@ -22,31 +23,29 @@ x-examples: &examples
 
 x-demo: &demo
   build: *examples
-  # The example's own network, so that the address printed for the status page is
-  # the one published below.
+  # The example's own network, so that the demo counts as an operator, and the
+  # addresses that it prints are those published below.
   network_mode: service:example
   depends_on:
     example: {condition: service_healthy}
     prometheus: {condition: service_healthy}
 
-x-member: &member
-  profiles: [failover]
+x-mysql: &mysql
   image: mysql:8.4
   environment:
     MYSQL_ROOT_PASSWORD: example
   healthcheck:
     <<: *health
+    # Over TCP, which the server that initializes the data does not offer.
     test: [CMD, mysqladmin, ping, --host=127.0.0.1, --password=example, --silent]
 
+x-member: &member
+  <<: *mysql
+  profiles: [failover]
+
 services:
-  mysql:
-    image: mysql:8.4
-    environment:
-      MYSQL_ROOT_PASSWORD: example
-    healthcheck:
-      <<: *health
-      # Over TCP, which the server that initializes the data does not offer.
-      test: [CMD, mysqladmin, ping, --host=127.0.0.1, --password=example, --silent]
+  shard-a: *mysql
+  shard-b: *mysql
 
   mongo:
     image: mongo:8.0
@@ -63,18 +62,19 @@ services:
 
   example:
     build: *examples
-    command: [service, -listen, ":8080"]
+    command: [service, -listen, ":8080", -admin, ":8081"]
     environment:
-      MYSQL_DSN: root:example@tcp(mysql:3306)/
+      MYSQL_A: root:example@tcp(shard-a:3306)/
+      MYSQL_B: root:example@tcp(shard-b:3306)/
       MONGO_URI: mongodb://root:example@mongo:27017/admin
-      TENANT_PASSWORD: example
-    ports: ["127.0.0.1:8080:8080"]
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081"]
     depends_on:
-      mysql: {condition: service_healthy}
+      shard-a: {condition: service_healthy}
+      shard-b: {condition: service_healthy}
       mongo: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:8080/status"]
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:8081/ready"]
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -105,16 +105,16 @@ services:
       <<: *health
       test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:3000/api/health"]
 
-  # Keeps the MySQL budget saturated, so that there is something to watch.
+  # Keeps one server's budget full, so that there is something to watch.
   load:
     <<: *demo
-    command: [demo, -service, "127.0.0.1:8080", -prometheus, "prometheus:9090", -stay]
+    command: [demo, -service, "127.0.0.1:8080", -admin, "127.0.0.1:8081", -prometheus, "prometheus:9090", -stay]
 
   # make demo and make test run these two where they cannot have the servers themselves.
   demo:
     <<: *demo
     profiles: [make]
-    command: [demo, -service, "127.0.0.1:8080", -prometheus, "prometheus:9090"]
+    command: [demo, -service, "127.0.0.1:8080", -admin, "127.0.0.1:8081", -prometheus, "prometheus:9090"]
 
   test:
     profiles: [make]

@@ -5,4 +5,4 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: example
     static_configs:
-      - targets: ["example:8080"]
+      - targets: ["example:8081"]

@@ -26,7 +26,7 @@ func TestComposeFile(t *testing.T) {
 		}
 	}
 	must.OK(t, json.Unmarshal(text, &project))
-	for name, stays := range map[string]bool{"mysql": true, "mongo": true, "example": true, "prometheus": true, "grafana": true, "demo": false, "test": false, "mysql-c": true, "failover": false} {
+	for name, stays := range map[string]bool{"shard-a": true, "shard-b": true, "mongo": true, "example": true, "prometheus": true, "grafana": true, "demo": false, "test": false, "mysql-c": true, "failover": false} {
 		if service, ok := project.Services[name]; !ok || stays && service.Healthcheck.Test == nil {
 			t.Errorf("%s is missing, or has no health check", name)
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,11 +11,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/pconn/pconn/examples/internal/shop"
+	"github.com/pconn/pconn/drivers/mysql"
 	"github.com/pconn/pconn/internal/driverapi"
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
@@ -22,7 +21,7 @@ import (
 	"github.com/pconn/pconn/pool"
 )
 
-func testDashboard(t *testing.T, s *stack) {
+func testDashboard(t *testing.T, s *stack, reg *pool.Registry, instance string) {
 	text, err := os.ReadFile("../../metrics/dashboard.json")
 	must.OK(t, err)
 	var dashboard struct {
@@ -39,17 +38,15 @@ func testDashboard(t *testing.T, s *stack) {
 	}
 
 	// A fleet's panels need a share, and etcd is not this module's to import.
-	share, err := s.shop.Registry.NewShare(s.mysql.Addr)
+	share, err := reg.NewShare(s.mysqlA.Addr)
 	must.OK(t, err)
 	defer share.Remove()
-	share.Set(shop.Budget / 2)
-	defer keepDialing(t, s)()
-	// Nor has the example any rule, named tenant or list of hosts.
-	reg, nobody := s.shop.Registry, pool.Match{Server: s.mysql.Addr, User: "nobody", Database: "nothing"}
+	share.Set(10)
+	defer keepDialing(t, s, reg)()
+	nobody := pool.Match{Server: s.mysqlA.Addr, User: "nobody", Database: "nothing"}
 	must.OK(t, errors.Join(reg.SetClass("idle", pool.Class{Max: 1}), reg.Cap(nobody, 1), reg.Block(nobody)))
-	testreg.SetHosts(t, reg, "a list", driverapi.Host{Server: s.mysql.Addr, Role: "primary"})
-	testreg.FailTenant(t, reg, s.mysql.Addr, "acme")
-	defer stopLoad(t, startLoad(t.Context(), s.service, fewReports))
+	testreg.SetHosts(t, reg, "a list", driverapi.Host{Server: s.mysqlA.Addr, Role: "primary"})
+	testreg.FailTenant(t, reg, s.mysqlA.Addr, "acme")
 
 	// What Grafana fills in: "All", or else each variable's first value.
 	all := []string{"$__rate_interval", "1m"}
@@ -63,10 +60,8 @@ func testDashboard(t *testing.T, s *stack) {
 			t.Fatalf("cannot read the variable %s", v.Name)
 		}
 		samples := wantData(t, s, "$"+v.Name, strings.NewReplacer(picked...).Replace(parts[1]), parts[2])
-		value := samples[0].Labels[parts[2]]
-		if v.Name == "server" {
-			value = s.mysql.Addr // The one with a share.
-		}
+		withEveryFeature := map[string]string{"instance": instance, "server": s.mysqlA.Addr}
+		value := cmp.Or(withEveryFeature[v.Name], samples[0].Labels[parts[2]])
 		all, picked = append(all, "$"+v.Name, ".*"), append(picked, "$"+v.Name, value)
 	}
 	for _, panel := range dashboard.Panels {
@@ -87,20 +82,19 @@ func testDashboard(t *testing.T, s *stack) {
 	}
 }
 
-// keepDialing retires a tenant's connections again and again. Otherwise moves would take the place of all dials.
-func keepDialing(t *testing.T, s *stack) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var retiring sync.WaitGroup
-	retiring.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
-			if err := s.shop.Registry.Retire(pool.Match{User: shop.Tenant(1)}); err != nil {
-				t.Error(err)
-			}
-		}
+// keepDialing has a tenant dial, ping and close again and again, so that the rates have data.
+func keepDialing(t *testing.T, s *stack, reg *pool.Registry) (stop func()) {
+	dsn := s.mysqlA.DSN(serviceAccount, s.password, "shop_catalog")
+	source := must.Get(mysql.New(mysql.Config{DSN: dsn, Pool: pool.Options{Registry: reg}}))(t)
+	db := mysql.NewRouter(func(context.Context, string) (*mysql.Source, error) { return source, nil }).OpenDB()
+	dialing := startLoad(t.Context(), 1, func(ctx context.Context) error {
+		err := db.PingContext(pool.WithTenant(context.WithoutCancel(ctx), "acme"))
+		return errors.Join(err, reg.Retire(pool.Match{Tenant: "acme"}))
 	})
 	return func() {
-		cancel()
-		retiring.Wait()
+		if err := errors.Join(dialing.stop().err(), db.Close()); err != nil {
+			t.Error(err)
+		}
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/pconn/pconn/drivers/mongo"
 	"github.com/pconn/pconn/drivers/mysql"
-	"github.com/pconn/pconn/examples/internal/shop"
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
 	"github.com/pconn/pconn/pool"
@@ -19,13 +18,14 @@ import (
 // counts are by user, and have no zeros.
 type counts map[string]int
 
-func testGaugesMatchConnectionLists(t *testing.T, s *stack) {
-	// The earlier load has left idle connections. These are in use beside them.
-	opts, user := pool.Options{Registry: s.shop.Registry}, shop.Tenant(1)
-	sqlSource, err := mysql.New(mysql.Config{DSN: s.config.MySQLDSN, User: user, Password: s.config.Password, Database: user, Pool: opts})
-	must.OK(t, err)
-	mongoSource, err := mongo.New(mongo.Config{URI: s.config.MongoURI, User: shop.MongoUser, Password: s.config.Password, Database: user, Pool: opts})
-	must.OK(t, err)
+func testGaugesMatchConnectionLists(t *testing.T, s *stack, reg *pool.Registry) {
+	// The demo has left the service with idle connections. These are in use beside them.
+	const holder = "holder"
+	must.OK(t, s.mysqlA.CreateAccount(t.Context(), holder, s.password, holder))
+	must.OK(t, s.mongo.CreateUser(t.Context(), holder, s.password, holder))
+	opts := pool.Options{Registry: reg}
+	sqlSource := must.Get(mysql.New(mysql.Config{DSN: s.mysqlA.DSN(holder, s.password, holder), Pool: opts}))(t)
+	mongoSource := must.Get(mongo.New(mongo.Config{URI: s.mongo.URI(holder, s.password, holder), Pool: opts}))(t)
 	for range 3 {
 		sqlConn, err := sqlSource.Connect(t.Context())
 		must.OK(t, err)
@@ -36,8 +36,7 @@ func testGaugesMatchConnectionLists(t *testing.T, s *stack) {
 	}
 
 	for driver, list := range map[string]func(context.Context) (counts, error){"mysql": s.mysqlConnections, "mongo": s.mongoConnections} {
-		addr := map[string]string{"mysql": s.mysql.Addr, "mongo": s.mongo.Addr}[driver]
-		holder := map[string]string{"mysql": user, "mongo": shop.MongoUser}[driver]
+		addr := map[string]string{"mysql": s.mysqlA.Addr, "mongo": s.mongo.Addr}[driver]
 		err := server.Poll(t.Context(), func(ctx context.Context) error {
 			listed, err := list(ctx)
 			if err != nil {
@@ -48,13 +47,16 @@ func testGaugesMatchConnectionLists(t *testing.T, s *stack) {
 				sockets += n
 			}
 			delete(listed, "") // MongoDB's monitors are sockets, but not connections.
-			if len(listed) == 0 || driver == "mysql" && len(listed) < 2 {
+			if listed[holder] == 0 || listed[serviceAccount] == 0 {
 				return fmt.Errorf("the server lists only %v", listed)
+			}
+			if driver == "mongo" {
+				listed[serviceAccount] = 1 // A shared client is one connection, however many sockets it has.
 			}
 			for expr, want := range map[string]counts{
 				`sum by (user) (pconn_connections_in_use{server=%q} + pconn_connections_in_pool) > 0`: listed,
 				`sum by (user) (pconn_connections_in_use{server=%q}) > 0`:                             {holder: 3},
-				`pconn_server_sockets{server=%q}`:                                                     {"": sockets},
+				`sum(pconn_server_sockets{server=%q})`:                                                {"": sockets},
 			} {
 				samples, err := s.prometheus.Query(ctx, fmt.Sprintf(expr, addr))
 				got := counts{}
@@ -75,7 +77,7 @@ func testGaugesMatchConnectionLists(t *testing.T, s *stack) {
 }
 
 func (s *stack) mysqlConnections(ctx context.Context) (counts, error) {
-	rows, err := s.mysql.Admin.QueryContext(ctx, "SELECT user FROM information_schema.processlist WHERE host LIKE '127.0.0.1:%'")
+	rows, err := s.mysqlA.Admin.QueryContext(ctx, "SELECT user FROM information_schema.processlist WHERE host LIKE '127.0.0.1:%'")
 	if err != nil {
 		return nil, err
 	}

@@ -1,84 +1,110 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"time"
-
-	"github.com/pconn/pconn/examples/internal/shop"
 )
 
-// Callers, of whom each sends one request at a time.
+// How many callers there are of each kind. Each sends one request at a time.
 const (
-	shoppers          = 8
-	fewReports        = 3
-	saturatingReports = shop.Budget * 3 / 2
+	shoppers  = 8
+	reporters = 64
+	writers   = 4
 )
 
-type load struct {
-	client  http.Client
-	cancel  context.CancelFunc
-	callers sync.WaitGroup
-
-	mu                 sync.Mutex
+// outcome is what became of a load's requests.
+type outcome struct {
 	requests, failures int
+	slowest            time.Duration
 	firstError         error
 }
 
-// startLoad has shoppers visit every tenant while the first runs slow reports.
-func startLoad(ctx context.Context, service string, reports int) *load {
-	l := &load{client: http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: shoppers + reports}}}
-	ctx, l.cancel = context.WithCancel(ctx)
-	tenants := "http://" + service + "/tenants/"
-	for range shoppers {
-		l.repeat(ctx, func() {
-			tenant := tenants + shop.Tenant(rand.IntN(shop.Tenants))
-			l.count(l.client.Get(tenant))
-			l.count(l.client.Post(tenant+"/orders?cents=250", "", nil))
-		})
+func (o outcome) String() string {
+	return fmt.Sprintf("%5d requests, %3d failed, the slowest in %s", o.requests, o.failures, o.slowest.Round(time.Millisecond))
+}
+
+// err is nil if no request failed.
+func (o outcome) err() error {
+	if o.failures == 0 {
+		return nil
 	}
-	for range reports {
-		l.repeat(ctx, func() { l.count(l.client.Get(tenants + shop.Tenant(0) + "/report")) })
+	return fmt.Errorf("%d of %d requests failed, the first with: %w", o.failures, o.requests, o.firstError)
+}
+
+type load struct {
+	cancel  context.CancelFunc
+	callers sync.WaitGroup
+
+	mu      sync.Mutex
+	outcome outcome
+}
+
+// startLoad has callers send one request after another. The context that request gets ends when
+// the load is stopped. A request that is cut short by that does not count.
+func startLoad(ctx context.Context, callers int, request func(context.Context) error) *load {
+	l := &load{}
+	ctx, l.cancel = context.WithCancel(ctx)
+	for range callers {
+		l.callers.Go(func() {
+			for ctx.Err() == nil {
+				began := time.Now()
+				err := request(ctx)
+				if cutShort := ctx.Err() != nil && errors.Is(err, context.Cause(ctx)); !cutShort {
+					l.count(time.Since(began), err)
+				}
+				time.Sleep(rand.N(40 * time.Millisecond))
+			}
+		})
 	}
 	return l
 }
 
-// repeat lets a request finish when ctx ends, so that stopping fails none.
-func (l *load) repeat(ctx context.Context, send func()) {
-	l.callers.Go(func() {
-		for ctx.Err() == nil {
-			send()
-			time.Sleep(rand.N(40 * time.Millisecond))
+func (l *load) count(took time.Duration, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outcome.requests++
+	l.outcome.slowest = max(l.outcome.slowest, took)
+	if err != nil {
+		l.outcome.failures++
+		l.outcome.firstError = cmp.Or(l.outcome.firstError, err)
+	}
+}
+
+func (l *load) stop() outcome {
+	l.cancel()
+	l.callers.Wait()
+	return l.outcome
+}
+
+// startShopping visits and orders at the tenants from number first on. Each request is waited for, so
+// that one that is stuck shows in the outcome.
+func (s shop) startShopping(ctx context.Context, first int) *load {
+	return startLoad(ctx, shoppers, func(ctx context.Context) error {
+		ctx = context.WithoutCancel(ctx)
+		tenant := tenantName(first + rand.IntN(tenantCount-first))
+		if rand.IntN(2) == 0 {
+			return s.order(ctx, tenant)
 		}
+		_, err := s.visit(ctx, tenant)
+		return err
 	})
 }
 
-func (l *load) count(resp *http.Response, err error) {
-	if err == nil {
-		var body []byte
-		body, err = io.ReadAll(resp.Body)
-		_ = resp.Body.Close()
-		if resp.StatusCode != http.StatusOK {
-			err = fmt.Errorf("%s: %s: %s", resp.Request.URL, resp.Status, body)
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.requests++
-	if err != nil {
-		if l.failures++; l.failures == 1 {
-			l.firstError = err
-		}
-	}
+// startReporting asks for slow reports of those tenants, far more than they can be given.
+func (s shop) startReporting(ctx context.Context, tenants ...string) *load {
+	return startLoad(ctx, reporters, func(ctx context.Context) error {
+		return s.report(ctx, tenants[rand.IntN(len(tenants))])
+	})
 }
 
-func (l *load) stop() (requests, failures int, firstError error) {
-	l.cancel()
-	l.callers.Wait()
-	l.client.CloseIdleConnections()
-	return l.requests, l.failures, l.firstError
+// startOrdering waits for each request, so that all orders are counted.
+func (s shop) startOrdering(ctx context.Context, tenant string) *load {
+	return startLoad(ctx, writers, func(ctx context.Context) error {
+		return s.order(context.WithoutCancel(ctx), tenant)
+	})
 }

@@ -1,9 +1,8 @@
-// Demo starts MySQL, MongoDB, Prometheus and the example service, puts the service
-// under load, prints what Prometheus scraped, and stops everything. Run it with
-// make demo, which finds or installs the servers.
+// Demo starts two MySQL servers, MongoDB, Prometheus and the example service. It shows a slow
+// tenant contained and a tenant moved, prints what Prometheus scraped, and stops everything. Run it
+// with make demo, which finds or installs the servers.
 //
-// With -stay (make demo-up) it goes on until Ctrl-C, and one tenant's reports keep
-// the MySQL budget saturated.
+// With -stay (make demo-up) it goes on until Ctrl-C, and slow tenants keep one server's budget full.
 package main
 
 import (
@@ -19,18 +18,20 @@ import (
 )
 
 type demo struct {
-	out                 *log.Logger
-	stay                bool
-	length              time.Duration
-	service, prometheus string // host:port
+	out        *log.Logger
+	stay       bool
+	length     time.Duration
+	shop       shop
+	prometheus string // host:port
 }
 
 func main() {
 	d := demo{out: log.New(os.Stdout, "", 0)}
-	flag.BoolVar(&d.stay, "stay", false, "stay up, with a saturated budget, until Ctrl-C")
-	flag.DurationVar(&d.length, "for", 10*time.Second, "how long the load lasts")
-	flag.StringVar(&d.service, "service", "", "start nothing, and use the service at this `host:port`; needs -prometheus")
-	flag.StringVar(&d.prometheus, "prometheus", "", "the `host:port` of the Prometheus that scrapes -service")
+	flag.BoolVar(&d.stay, "stay", false, "stay up, with a full budget, until Ctrl-C")
+	flag.DurationVar(&d.length, "for", 10*time.Second, "how long the slow tenant's load lasts")
+	flag.StringVar(&d.shop.public, "service", "", "start nothing, and use the service at this `host:port`; needs -admin and -prometheus")
+	flag.StringVar(&d.shop.admin, "admin", "", "the `host:port` on which -service serves operators")
+	flag.StringVar(&d.prometheus, "prometheus", "", "the `host:port` of the Prometheus that scrapes -admin")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -44,29 +45,39 @@ func main() {
 }
 
 func (d demo) run(ctx context.Context) (err error) {
-	if (d.service == "") != (d.prometheus == "") {
-		return errors.New("give both -service and -prometheus, or neither")
+	noAddress := d.shop == shop{} && d.prometheus == ""
+	allAddresses := d.shop.public != "" && d.shop.admin != "" && d.prometheus != ""
+	if !noAddress && !allAddresses {
+		return errors.New("give all of -service, -admin and -prometheus, or none")
 	}
-	if d.service == "" {
+	if noAddress {
 		var s stack
 		defer func() {
 			err = errors.Join(err, s.close())
 			d.out.Println("\nEverything is stopped.")
 		}()
-		if err := s.start(ctx, d.out); err != nil {
+		d.out.Println("Starting two MySQL servers, MongoDB, Prometheus and examples/service...")
+		if err := s.start(ctx); err != nil {
 			return err
 		}
-		d.service, d.prometheus = s.service, s.prometheus.Addr
+		d.shop, d.prometheus = s.shop, s.prometheus.Addr
 	}
-	d.out.Printf("\nStatus page  http://%s/status\nMetrics      http://%[1]s/metrics\nPrometheus   http://%s\n\n", d.service, d.prometheus)
-	if err := d.measure(ctx); err != nil || !d.stay {
+	d.out.Printf("Adding %d tenants...", tenantCount)
+	if err := d.shop.addTenants(ctx); err != nil {
 		return err
 	}
+	d.out.Printf("\nService      http://%s/tenants/%s", d.shop.public, tenantName(0))
+	d.out.Printf("Status page  http://%s/status", d.shop.admin)
+	d.out.Printf("Prometheus   http://%s", d.prometheus)
 
-	d.out.Println("\nOne tenant's slow reports now saturate the MySQL budget: see the status page. Ctrl-C stops.")
-	load := startLoad(ctx, d.service, saturatingReports)
-	<-ctx.Done()
-	requests, failures, _ := load.stop()
-	d.out.Printf("\n%d more requests, %d failed.", requests, failures)
+	if err := d.showSlowTenant(ctx); err != nil {
+		return err
+	}
+	if err := d.showMove(ctx); err != nil {
+		return err
+	}
+	if d.stay {
+		d.keepBudgetFull(ctx)
+	}
 	return nil
 }

@@ -3,94 +3,128 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"log"
-	"log/slog"
-	"net"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pconn/pconn/examples/internal/shop"
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
-// stack is the service with its servers, on free loopback ports.
-type stack struct {
-	mysql      *server.MySQL
-	mongo      *server.Mongo
-	prometheus *server.Prometheus
+const (
+	servicePackage = "github.com/pconn/pconn/examples/service"
+	serviceAccount = "shop"
+)
 
-	service     string // host:port
-	listener    net.Listener
-	config      shop.Config
-	shop        *shop.Shop
-	stopService func() error
+var publicAddressInLog = regexp.MustCompile(`serving tenants on http://(\S+)`)
+
+// stack is the example service with its servers, on free loopback ports.
+type stack struct {
+	// alsoScrape are further targets for Prometheus.
+	alsoScrape []string
+
+	mysqlA, mysqlB *server.MySQL
+	mongo          *server.Mongo
+	prometheus     *server.Prometheus
+	service        *server.Service
+
+	password string
+	shop     shop
+	buildDir string
 }
 
 // start leaves whatever it has started to close, also when it fails.
-func (s *stack) start(ctx context.Context, out *log.Logger) (err error) {
-	if s.listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+func (s *stack) start(ctx context.Context) (err error) {
+	s.password = rand.Text()
+	if s.buildDir, err = os.MkdirTemp("", "demo-"); err != nil {
 		return err
 	}
-	s.service = s.listener.Addr().String()
-	password := rand.Text()
+	program := filepath.Join(s.buildDir, "service")
 
-	out.Println("Starting MySQL, MongoDB and Prometheus...")
 	g, starting := errgroup.WithContext(ctx)
-	g.Go(func() (err error) {
-		s.mysql, err = server.MySQLConfig{}.Start(starting)
-		return err
-	})
+	g.Go(func() error { return buildService(starting, program) })
+	for _, mysql := range []**server.MySQL{&s.mysqlA, &s.mysqlB} {
+		g.Go(func() (err error) {
+			if *mysql, err = (server.MySQLConfig{}).Start(starting); err != nil {
+				return err
+			}
+			return createAccount(starting, *mysql, s.password)
+		})
+	}
 	g.Go(func() (err error) {
 		if s.mongo, err = (server.MongoConfig{}).Start(starting); err != nil {
 			return err
 		}
-		return s.mongo.CreateUser(starting, "setup", password, "admin", "userAdminAnyDatabase")
-	})
-	g.Go(func() (err error) {
-		s.prometheus, err = server.PrometheusConfig{Targets: []string{s.service}}.Start(starting)
-		return err
+		return s.mongo.CreateUser(starting, serviceAccount, s.password, "admin", "readWriteAnyDatabase")
 	})
 	if err := g.Wait(); err != nil {
 		return err
 	}
-	for _, statement := range []string{
-		"CREATE USER setup IDENTIFIED BY '" + password + "'",
-		"GRANT ALL ON *.* TO setup WITH GRANT OPTION",
-	} {
-		if _, err := s.mysql.Admin.ExecContext(ctx, statement); err != nil {
-			return err
-		}
-	}
 
-	out.Printf("Creating %d tenants on both databases...", shop.Tenants)
-	s.config = shop.Config{MySQLDSN: s.mysql.DSN("setup", password, ""), MongoURI: s.mongo.URI("setup", password, "admin"), Password: rand.Text()}
-	if s.shop, err = shop.New(ctx, s.config, slog.Default()); err != nil {
+	s.service, err = server.ServiceConfig{
+		Path: program,
+		Args: func(addr string) []string { return []string{"-listen", "127.0.0.1:0", "-admin", addr} },
+		Env: []string{
+			"MYSQL_A=" + s.mysqlA.DSN(serviceAccount, s.password, ""),
+			"MYSQL_B=" + s.mysqlB.DSN(serviceAccount, s.password, ""),
+			"MONGO_URI=" + s.mongo.URI(serviceAccount, s.password, "admin"),
+		},
+		ReadyLine: "and operators on",
+	}.Start(ctx)
+	if err != nil {
 		return err
 	}
-	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	served := make(chan error, 1)
-	go func() { served <- s.shop.Serve(serving, s.listener) }()
-	s.stopService = func() error {
-		cancel()
-		return <-served
+	s.findShop()
+	s.prometheus, err = server.PrometheusConfig{Targets: append([]string{s.shop.admin}, s.alsoScrape...)}.Start(ctx)
+	return err
+}
+
+// findShop reads the addresses of a service that has just started.
+func (s *stack) findShop() {
+	s.shop = shop{public: publicAddressInLog.FindStringSubmatch(s.service.Log())[1], admin: s.service.Addr}
+}
+
+// buildService uses the race detector if this program does, so that its packages are compiled already.
+func buildService(ctx context.Context, program string) error {
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-o", program, servicePackage)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("building the service: %w\n%s", err, out)
 	}
 	return nil
 }
 
+func createAccount(ctx context.Context, mysql *server.MySQL, password string) error {
+	if err := mysql.CreateAccount(ctx, serviceAccount, password, ""); err != nil {
+		return err
+	}
+	_, err := mysql.Admin.ExecContext(ctx, "GRANT ALL ON `shop\\_%`.* TO "+serviceAccount)
+	return err
+}
+
 func (s *stack) close() (err error) {
+	client.CloseIdleConnections()
 	if s.prometheus != nil {
 		s.prometheus.Close()
 	}
-	if s.stopService != nil {
-		err = s.stopService()
-	} else if s.listener != nil {
-		err = s.listener.Close()
+	if s.service != nil {
+		err = s.service.StopCleanly()
+		s.service.Close()
 	}
-	if s.mysql != nil {
-		s.mysql.Close()
+	for _, mysql := range []*server.MySQL{s.mysqlA, s.mysqlB} {
+		if mysql != nil {
+			mysql.Close()
+		}
 	}
 	if s.mongo != nil {
 		s.mongo.Close()
 	}
-	return err
+	return errors.Join(err, os.RemoveAll(s.buildDir))
 }

@@ -1,17 +1,20 @@
-// Service is a small multi-tenant HTTP service on MySQL and MongoDB. Its use of
-// pconn is in ../internal/shop.
+// Service is a small shop for many tenants, on two MySQL servers and MongoDB. It uses only
+// pconn's public API, so you can copy this folder into a module of your own.
 //
-//	export MYSQL_DSN='root:secret@tcp(127.0.0.1:3306)/'
+//	export MYSQL_A='root:secret@tcp(127.0.0.1:3306)/'
+//	export MYSQL_B='root:secret@tcp(127.0.0.1:3307)/' # to try it out, the same server will do
 //	export MONGO_URI='mongodb://root:secret@127.0.0.1:27017/admin'
-//	export TENANT_PASSWORD=example
-//	go run ./examples/service
+//	go run .
 //
-//	curl -d cents=250 127.0.0.1:8080/tenants/shop01/orders
-//	curl 127.0.0.1:8080/tenants/shop01
-//	curl 127.0.0.1:8080/metrics
+//	curl -d shard=a 127.0.0.1:8081/tenants/acme           # an operator adds a tenant,
+//	curl -d cents=250 127.0.0.1:8080/tenants/acme/orders  # who takes an order
+//	curl -d shard=b 127.0.0.1:8081/tenants/acme/move      # and is moved to the other server.
+//	curl 127.0.0.1:8080/tenants/acme
 //
-// It creates the databases shop01 to shop60 and accounts for them, so give it servers
-// that you can throw away. The status page is at /status.
+// The operators' port also has /status, /metrics and /ready. The service creates databases whose
+// names begin with shop_, so its accounts need the right to do that.
+//
+// Read service.go first: it has all of pconn's setup.
 package main
 
 import (
@@ -19,39 +22,64 @@ import (
 	"errors"
 	"flag"
 	"log"
-	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
-
-	"github.com/pconn/pconn/examples/internal/shop"
+	"time"
 )
 
+const stopTimeout = 30 * time.Second
+
 func main() {
-	addr := flag.String("listen", "127.0.0.1:8080", "the `address` to serve on")
+	publicAddress := flag.String("listen", "127.0.0.1:8080", "the `address` for tenants")
+	adminAddress := flag.String("admin", "127.0.0.1:8081", "the `address` for operators")
 	flag.Parse()
-	l, err := net.Listen("tcp", *addr)
+
+	public, err := net.Listen("tcp", *publicAddress)
+	if err != nil {
+		log.Fatal(err)
+	}
+	admin, err := net.Listen("tcp", *adminAddress)
 	if err != nil {
 		log.Fatal(err)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = run(ctx, l)
+	err = run(ctx, public, admin)
 	stop()
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, l net.Listener) error {
-	cfg := shop.Config{MySQLDSN: os.Getenv("MYSQL_DSN"), MongoURI: os.Getenv("MONGO_URI"), Password: os.Getenv("TENANT_PASSWORD")}
-	if cfg.MySQLDSN == "" || cfg.MongoURI == "" || cfg.Password == "" {
-		return errors.New("set MYSQL_DSN, MONGO_URI and TENANT_PASSWORD, or run make demo, which starts the servers too")
+// run serves until ctx ends. Then it lets the requests under way finish, and only after them
+// closes the connections.
+func run(ctx context.Context, public, admin net.Listener) error {
+	shardDSNs := map[string]string{"a": os.Getenv("MYSQL_A"), "b": os.Getenv("MYSQL_B")}
+	mongoURI := os.Getenv("MONGO_URI")
+	if shardDSNs["a"] == "" || shardDSNs["b"] == "" || mongoURI == "" {
+		return errors.New("set MYSQL_A, MYSQL_B and MONGO_URI to the connection strings of your servers")
 	}
-	s, err := shop.New(ctx, cfg, slog.Default())
+	s, err := newService(shardDSNs, mongoURI)
 	if err != nil {
 		return err
 	}
-	log.Printf("status page: http://%s/status", l.Addr())
-	return s.Serve(ctx, l)
+	publicServer := &http.Server{Handler: s.publicRoutes(), ReadHeaderTimeout: 5 * time.Second}
+	adminServer := &http.Server{Handler: s.adminRoutes(), ReadHeaderTimeout: 5 * time.Second}
+
+	if err = s.migrateAll(ctx); err == nil {
+		failed := make(chan error, 2)
+		go func() { failed <- publicServer.Serve(public) }()
+		go func() { failed <- adminServer.Serve(admin) }()
+		log.Printf("serving tenants on http://%s and operators on http://%s", public.Addr(), admin.Addr())
+		select {
+		case err = <-failed:
+		case <-ctx.Done():
+		}
+	}
+
+	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	return errors.Join(err, publicServer.Shutdown(stopping), adminServer.Shutdown(stopping), s.close(stopping))
 }
