@@ -16,7 +16,7 @@ DRIVERS := github.com/go-sql-driver/mysql go.mongodb.org/mongo-driver/v2
 NEWEST_GO := go1.27.0
 DEMO_SERVERS := mysqld mongod prometheus
 
-.PHONY: test test-newest test-mysql84 test-mariadb test-clusters lint cross demo demo-up demo-fleet demo-failover soak bench api api-check install-test
+.PHONY: test test-newest test-mysql84 test-mariadb test-clusters lint cross demo-modules demo demo-up demo-fleet demo-failover soak bench api api-check install-test
 
 test:
 	@scripts/with-tools -compose "run --rm --build test" sh -c \
@@ -53,10 +53,16 @@ cross:
 	for os in linux darwin windows; do for m in $(LIBRARIES); do \
 		CGO_ENABLED=0 GOOS=$$os go -C $$m build -trimpath ./... || exit; done; done
 
-demo:
+# Fetches the Go modules that the demo lacks, with one line in place of one for each.
+demo-modules:
+	@! command -v go >/dev/null || GOPROXY=off go list -deps ./examples/... >/dev/null 2>&1 || { \
+		echo "pconn: downloading Go modules" >&2; \
+		output=$$(go list -deps ./examples/... 2>&1 >/dev/null) || { echo "$$output" >&2; exit 1; }; }
+
+demo: demo-modules
 	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "run --rm --build demo" go run ./examples/demo
 
-demo-up:
+demo-up: demo-modules
 	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "up --build" go run ./examples/demo -stay
 
 demo-fleet:
