@@ -23,9 +23,9 @@ func TestInstall(t *testing.T) {
 	mysqld := server.Start(t, server.MySQLConfig{})
 	mongod := server.Start(t, server.MongoConfig{})
 	etcd := server.Start(t, server.EtcdConfig{})
-	must.OK(t, mysqld.CreateAccount(t.Context(), "app", "pw", "shop"))
+	must.OK(t, mysqld.CreateAccount(t.Context(), "app", "pw", "acme"))
 	must.OK(t, mongod.CreateUser(t.Context(), "app", "pw", "shop"))
-	servers := []string{"DSN=" + mysqld.DSN("app", "pw", "shop"), "URI=" + mongod.URI("app", "pw", "shop"),
+	servers := []string{"DSN=" + mysqld.DSN("app", "pw", ""), "URI=" + mongod.URI("app", "pw", "shop"),
 		"SERVER=" + mysqld.Addr, "ETCD=" + etcd.Addr}
 
 	clone := t.TempDir()
@@ -46,9 +46,9 @@ func TestInstall(t *testing.T) {
 		"GOPROXY=file://" + gitCache + "/cache/download," + others})
 
 	for _, c := range []struct{ program, module, want string }{
-		{"library", module, "mysql: shop\nmongo: 1 document\nin use: 0"},
-		{"fleet", module + "/fleet", "mysql: shop\nmongo: 1 document\nin a fleet: true"},
-		{"otelpconn", module + "/otelpconn", "mysql: shop\nmongo: 1 document\ncheckout spans: 2"},
+		{"library", module, "mysql: acme\nmongo: 1 document\nin use: 0"},
+		{"fleet", module + "/fleet", "mysql: acme\nmongo: 1 document\nin a fleet: true"},
+		{"otelpconn", module + "/otelpconn", "mysql: acme\nmongo: 1 document\ncheckout spans: 2"},
 	} {
 		version := run(t, clone, nil, "git", "rev-parse", "HEAD")
 		try := func(env []string) func(*testing.T) {
@@ -73,6 +73,15 @@ func TestInstall(t *testing.T) {
 			t.Run(c.program+" from a zip", try(append(fromZip, "GOMODCACHE="+t.TempDir())))
 		}
 	}
+
+	t.Run("the example service builds in a module of its own", func(t *testing.T) {
+		dir := t.TempDir()
+		must.OK(t, os.CopyFS(dir, os.DirFS(filepath.Join(clone, "examples", "service"))))
+		run(t, dir, fromGit, "go", "mod", "init", "example.com/shop")
+		run(t, dir, fromGit, "go", "get", module+"@"+run(t, clone, nil, "git", "rev-parse", "HEAD"))
+		run(t, dir, fromGit, "go", "get", ".")
+		run(t, dir, fromGit, "go", "build", ".")
+	})
 
 	for _, dir := range []string{"fleet", "otelpconn"} {
 		t.Run(dir+" builds with its own go.sum", func(t *testing.T) {
