@@ -39,11 +39,12 @@ linters:
         # What the pool itself imports.
         below-pool:
           list-mode: strict
-          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/fleetrule/**", "**/internal/hostlist/**", "**/internal/lateping/**", "**/internal/routers/*.go", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
+          files: ["**/keyhash/**", "**/internal/borrow/**", "**/internal/driverapi/**", "**/internal/defaults/**", "**/internal/fleetrule/**", "**/internal/hostlist/**", "**/internal/inspect/**", "**/internal/lateping/**", "**/internal/routers/*.go", "**/internal/safelog/**", "**/internal/tlsfile/**", "!$test"]
           allow:
             - $gostd
             - github.com/pconn/pconn/keyhash$
             - github.com/pconn/pconn/internal/driverapi$
+            - github.com/pconn/pconn/internal/fleetrule$
             - github.com/pconn/pconn/internal/hostlist$
         # The pool knows no database.
         pool:
@@ -55,6 +56,7 @@ linters:
             - github.com/pconn/pconn/pool/internal/
             - github.com/pconn/pconn/internal/defaults$
             - github.com/pconn/pconn/internal/fleetrule$
+            - github.com/pconn/pconn/internal/inspect$
             - github.com/pconn/pconn/internal/lateping$
             - github.com/pconn/pconn/internal/routers$
             - github.com/pconn/pconn/internal/borrow$
