@@ -1,172 +1,73 @@
 package status
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
-	"strings"
-	"time"
 
+	"github.com/pconn/pconn/internal/fleetrule"
+	"github.com/pconn/pconn/internal/inspect"
 	"github.com/pconn/pconn/pool"
 )
 
-const defaultWait, maxWait = 10 * time.Second, 10 * time.Minute
-
-// action reads its arguments, and returns what carries it out.
-type action func(body []byte) (run func(*pool.Registry) (message string, err error), err error)
-
-// taking makes an action whose arguments are an A. It refuses any other field: a misspelt
-// "user" would widen a match, and a pause that ignored one would stop all the others.
-func taking[A any](do func(*pool.Registry, A) (string, error)) action {
-	return func(body []byte) (func(*pool.Registry) (string, error), error) {
-		var args A
-		decoder := json.NewDecoder(bytes.NewReader(body))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&args); err != nil {
-			return nil, fmt.Errorf("the body must be a JSON object with the action's own fields: %w", err)
-		}
-		if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-			return nil, errors.New("the body goes on after its JSON object; send one action at a time")
-		}
-		return func(reg *pool.Registry) (string, error) { return do(reg, args) }, nil
-	}
-}
-
-type (
-	capArgs struct {
-		match
-		Limit int `json:"limit"`
-	}
-	offboardArgs struct {
-		match
-		wait
-	}
-	pauseArgs struct {
-		oneServer
-		wait
-	}
-	serverLimitArgs struct {
-		oneServer
-		newLimit
-	}
-)
+// action reads its arguments, and works out what it would do. It changes nothing.
+type action func(reg *pool.Registry, body []byte) (*plan, error)
 
 var actions = map[string]action{
-	"cap": taking(func(reg *pool.Registry, a capArgs) (string, error) {
-		if a.Limit < 1 {
-			return "", errors.New("pconn: a cap needs a limit of at least 1 socket; use block for none, or uncap to lift it")
+	"cap":      taking(planCap),
+	"uncap":    taking(planUncap),
+	"block":    taking(planBlock),
+	"unblock":  taking(planUnblock),
+	"retire":   taking(planRetire),
+	"kill":     taking(planKill),
+	"offboard": taking(planOffboard),
+
+	"pause":        taking(planPause),
+	"resume":       taking(planResume),
+	"server-limit": taking(planServerLimit),
+
+	"max-conns":            taking(maxConns.plan),
+	"max-conns-per-server": taking(maxConnsPerServer.plan),
+	"max-dials-per-server": taking(maxDialsPerServer.plan),
+	"max-waiters":          taking(maxWaiters.plan),
+	"class":                taking(planClass),
+
+	"lift": taking(planLift),
+}
+
+// taking makes an action whose arguments are an A.
+func taking[A arguments](fill func(*plan, A) error) action {
+	return func(reg *pool.Registry, body []byte) (*plan, error) {
+		args, err := decode[A](body)
+		if err != nil {
+			return nil, err
 		}
-		return a.did(reg, fmt.Sprintf("Capped at %d sockets, as leases end", a.Limit)), reg.Cap(pool.Match(a.match), a.Limit)
-	}),
-	"uncap":   onKeys("Lifted the cap", func(reg *pool.Registry, m pool.Match) error { return reg.Cap(m, pool.Unlimited) }),
-	"block":   onKeys("Blocked", (*pool.Registry).Block),
-	"unblock": onKeys("Unblocked", (*pool.Registry).Unblock),
-	"retire":  onKeys("Retired the connections", (*pool.Registry).Retire),
-	"kill": taking(func(reg *pool.Registry, m match) (string, error) {
-		leases, err := reg.Kill(pool.Match(m))
-		return fmt.Sprintf("Ended %d leases: %v.", leases, pool.Match(m)), err
-	}),
-	"offboard": taking(func(reg *pool.Registry, a offboardArgs) (string, error) {
-		return a.did(reg, "Off-boarded"), a.within(func(ctx context.Context) error { return reg.Offboard(ctx, pool.Match(a.match)) })
-	}),
-
-	"pause": taking(func(reg *pool.Registry, a pauseArgs) (string, error) {
-		return "Paused " + a.Server + ". Its last socket is closed.", a.within(func(ctx context.Context) error { return reg.Pause(ctx, a.Server) })
-	}),
-	"resume": taking(func(reg *pool.Registry, a oneServer) (string, error) {
-		return "Resumed " + a.Server + ".", reg.Resume(a.Server)
-	}),
-
-	"server-limit": taking(func(reg *pool.Registry, a serverLimitArgs) (string, error) {
-		return a.set("The budget of "+a.Server, func(n int) error { return reg.SetServerLimit(a.Server, n) })
-	}),
-	"max-conns":            setting("MaxConns", (*pool.Registry).SetMaxConns),
-	"max-conns-per-server": setting("MaxConnsPerServer", (*pool.Registry).SetMaxConnsPerServer),
-	"max-dials-per-server": setting("MaxDialsPerServer", (*pool.Registry).SetMaxDialsPerServer),
-	"max-waiters":          setting("MaxWaiters", (*pool.Registry).SetMaxWaiters),
-	"class": taking(func(reg *pool.Registry, c classSettings) (string, error) {
-		return "Set the class " + c.Name + ".", reg.SetClass(c.Name, pool.Class{Max: orZero(c.Max), Reserved: c.Reserved, Priority: c.Priority})
-	}),
-}
-
-func onKeys(what string, do func(*pool.Registry, pool.Match) error) action {
-	return taking(func(reg *pool.Registry, m match) (string, error) {
-		message := m.did(reg, what)
-		return message, do(reg, pool.Match(m))
-	})
-}
-
-func setting(name string, set func(*pool.Registry, int) error) action {
-	return taking(func(reg *pool.Registry, l newLimit) (string, error) {
-		return l.set(name, func(n int) error { return set(reg, n) })
-	})
-}
-
-// did words an action's result. A match also holds for keys to come, so one that is
-// mistyped is no error, and would otherwise pass unnoticed.
-func (m match) did(reg *pool.Registry, what string) string {
-	is := func(want, have string) bool {
-		want = strings.TrimSpace(want)
-		return want == "" || want == have
-	}
-	message := fmt.Sprintf("%s: %v.", what, pool.Match(m))
-	if !slices.ContainsFunc(reg.Info().Pools, func(p pool.PoolInfo) bool {
-		return is(m.User, p.User) && is(m.Database, p.Database) && is(m.PersistID, p.PersistID) && is(m.Tenant, p.Tenant)
-	}) {
-		message += " No pool has those names at present."
-	}
-	return message
-}
-
-type oneServer struct {
-	Server string `json:"server"`
-}
-
-type newLimit struct {
-	Limit *int `json:"limit"`
-}
-
-func (l newLimit) set(name string, set func(int) error) (string, error) {
-	if l.Limit == nil {
-		return "", errors.New("pconn: the limit is missing; give a count, 0 for the default, or -1 for no limit")
-	}
-	value := fmt.Sprint(*l.Limit)
-	switch *l.Limit {
-	case 0:
-		value = "the default"
-	case pool.Unlimited:
-		value = "unlimited"
-	}
-	return name + " is now " + value + ".", set(*l.Limit)
-}
-
-// wait is how long the leases get to come back.
-type wait struct {
-	Seconds *float64 `json:"wait_seconds"`
-}
-
-// within does not use the request's context: an Offboard would kill the leases as soon as
-// the operator closed the page.
-func (w wait) within(do func(context.Context) error) error {
-	d := defaultWait
-	if w.Seconds != nil {
-		if *w.Seconds < 0 || *w.Seconds > maxWait.Seconds() {
-			return fmt.Errorf("pconn: wait_seconds is %v; use 0 to %v", *w.Seconds, maxWait.Seconds())
+		p := &plan{options: args.common(), reg: reg, inspector: inspect.Of(reg), wait: defaultWait}
+		p.fleet, p.fleetState = askFleet(reg)
+		if p.Fleet && p.fleet == nil {
+			return nil, errors.New("this process follows no fleet's rules; act on this process alone, or have the program call fleet.Follow")
 		}
-		d = time.Duration(*w.Seconds * float64(time.Second))
+		if err := fill(p, args); err != nil {
+			return nil, err
+		}
+		return p, p.checkScope()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), d)
-	defer cancel()
-	return do(ctx)
 }
 
-func orZero(n *int) int {
-	if n == nil {
-		return 0
+// checkScope checks the fields that say where an action holds, and for how long.
+func (p *plan) checkScope() (err error) {
+	if p.Fleet && p.rule == nil {
+		return errors.New("this action exists only for one process; leave out the field “fleet”")
 	}
-	return *n
+	if p.Expires != nil {
+		if !p.Fleet || !p.lasts {
+			return errors.New("only a fleet's lasting rule can expire; leave out the field “expires_seconds”")
+		}
+		if *p.Expires < 1 || *p.Expires > maxExpiry.Seconds() {
+			return fmt.Errorf("expires_seconds is %v; use 1 to %.0f, or leave it out for a rule that lasts until it is lifted", *p.Expires, maxExpiry.Seconds())
+		}
+	}
+	if p.Fleet && !p.lifts {
+		*p.rule, err = fleetrule.EnforcerOf(p.reg).Clean(*p.rule)
+	}
+	return err
 }

@@ -7,14 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pconn/pconn/internal/inspect"
 	"github.com/pconn/pconn/pool"
 )
 
 // maxNamed is how many pools a problem names.
 const maxNamed = 3
-
-// slowLease is the age, in seconds, from which a lease is not expected back in time for those who wait.
-const slowLease = 1
 
 type kind string
 
@@ -53,27 +51,6 @@ var kindOf = map[pool.Limit]kind{
 	pool.LimitHold:          onHold,
 }
 
-var advice = map[kind]string{
-	sharedClientFull: "Raise its MaxOpen (maxPoolSize in the connection string), or give the busiest database a PersistID, and so a client, of its own.",
-	poolFull:         "Raise this pool's MaxOpen (pool_max_open in its connection string), or return its connections sooner. If the oldest lease only grows, set LeakAfter to log who has it.",
-	serverFull:       "Cap the pool that holds the most (Registry.Cap), or raise MaxConnsPerServer (while running: SetServerLimit) if the server has room.",
-	shareFull:        "Cap the pool that holds the most (Registry.Cap), or raise the fleet's MaxConns if the server has room. A share that is below a fair one grows by itself.",
-	processFull:      "Cap the pool that holds the most (Registry.Cap), or raise MaxConns (while running: SetMaxConns) if the open-file limit has room.",
-	refusing:         "Raise the server's own limit on connections, or lower MaxConnsPerServer in the processes that use it.",
-	dialsFailing:     "Mend what the error names. Dials resume by themselves.",
-	fleetUnhealthy:   "Check etcd and the network to it. The process rejoins by itself, unless it has called Leave or closed its etcd client.",
-	classFull:        "If that class should get more, raise its Max or lower the others' Reserved (Registry.SetClass).",
-	capFull:          "If they should get more, raise or lift the cap (Registry.Cap).",
-	paused:           "Resume it once it is back (Registry.Resume).",
-	slowLogins:       "Raise the budget so that more connections stay open, or MaxDialsPerServer if the server is idle.",
-	slowServer:       "Look at the server's load and at the network. More connections would make it slower.",
-	nested:           "Inside a transaction or on a connection, use that one and not the pool. Until that is mended, raise the limit that is full.",
-	overloaded:       "Shed load, or give the work that matters a class with a higher Priority (Registry.SetClass).",
-	atHeadroom:       "The last connections are for tenants that hold nothing and whose leases are short. Cap the pool that holds the most (Registry.Cap), or raise the budget if the server has room.",
-	onHold:           "Call the release that Registry.Hold has returned. Until Hold returns, it waits for the leases that are out.",
-	noPrimary:        "Leave exactly one host writable. Writes resume by themselves.",
-}
-
 // problem is something that keeps callers from their connections. A full limit at
 // which nobody waits is none: idle connections fill it, and make way when needed.
 type problem struct {
@@ -83,20 +60,14 @@ type problem struct {
 	Summary string    `json:"summary"`
 	Advice  string    `json:"advice"`
 	Pools   []poolRow `json:"pools"` // those that hold the limit, or that fail
+
+	fullClasses []string
+	remedy      advice
 }
 
+// newProblem leaves the advice out, since that depends on the other problems.
 func newProblem(k kind, server string, waiting int, pools []poolRow, format string, args ...any) problem {
-	p := problem{k, server, waiting, fmt.Sprintf(format, args...), advice[k], first(pools, maxNamed)}
-	if !p.Cappable() || len(pools) == 0 {
-		return p
-	}
-	switch top := pools[0]; {
-	case top.ServesOthers():
-		p.Advice = "The largest holder is a shared client, which is named after whoever held it first. Look at its busiest database before you cap anything. " + p.Advice
-	case top.SharedClient == nil && top.OldestLease >= slowLease: // A shared client gives sockets up while it is held.
-		p.Advice += fmt.Sprintf(" The largest holder has had a connection out for %v. A cap takes none back, so if callers cannot wait for its work to end, cap it and then kill its leases (Registry.Kill).", duration(top.OldestLease))
-	}
-	return p
+	return problem{Kind: k, Server: server, Waiting: waiting, Summary: fmt.Sprintf(format, args...), Pools: first(pools, maxNamed)}
 }
 
 // diagnose returns the problems, the one with the most callers waiting first.
@@ -132,7 +103,9 @@ func (r report) diagnose() []problem {
 	}
 	slices.SortStableFunc(problems, func(a, b problem) int { return cmp.Compare(b.Waiting, a.Waiting) })
 	// Callers who wait for a primary are in no pool's queue yet, and nothing matters more.
-	return slices.Insert(problems, 0, r.missingPrimaries()...)
+	problems = slices.Insert(problems, 0, r.missingPrimaries()...)
+	r.advise(problems)
+	return problems
 }
 
 func (r report) missingPrimaries() (problems []problem) {
@@ -152,24 +125,39 @@ func (r report) missingPrimaries() (problems []problem) {
 }
 
 func (p poolRow) fullProblem() problem {
-	full := newProblem(poolFull, p.Server, p.Waiting, []poolRow{p}, "Pool %s is full: %d of %d connections", p.Name(), p.connections(), *p.MaxOpen)
-	if p.handleLimit > 0 {
-		full.Advice = fmt.Sprintf("SetMaxOpenConns(%d) cannot raise MaxOpen. %s", p.handleLimit, full.Advice)
-	}
-	return full
+	return newProblem(poolFull, p.Server, p.Waiting, []poolRow{p}, "Pool %s is full: %d of %d connections", p.Name(), p.connections(), *p.MaxOpen)
 }
 
 func (r report) classProblems(s serverRow, waiting int) []problem {
 	if waiting == 0 {
 		return nil
 	}
-	var held []string
+	var names, held []string
 	for _, c := range r.Classes {
 		if i := slices.IndexFunc(c.Servers, func(u classUse) bool { return u.Server == s.Server && u.Waiting > 0 }); i >= 0 {
-			held = append(held, fmt.Sprintf("%s holds %d sockets", c.Name, c.Servers[i].Sockets))
+			names = append(names, c.Name)
+			held = append(held, fmt.Sprintf("%s holds %s", c.Name, count(c.Servers[i].Sockets, "socket")))
 		}
 	}
-	return []problem{newProblem(classFull, s.Server, waiting, holders(s.pools), "A class has all that it may have of %s: %s", s.Server, strings.Join(held, ", "))}
+	full := newProblem(classFull, s.Server, waiting, r.holdersIn(names, s), "A class has all that it may have of %s: %s", s.Server, strings.Join(held, ", "))
+	full.fullClasses = names
+	return []problem{full}
+}
+
+// holdersIn returns the server's pools that have lent sockets to those classes, the largest lender first.
+func (r report) holdersIn(classes []string, s serverRow) (pools []poolRow) {
+	for _, p := range s.pools {
+		for _, class := range classes {
+			p.inClass += r.lent[inspect.PoolInClass{
+				Class: class, Driver: p.Driver, Server: p.Server, User: p.User, Database: p.Database, PersistID: p.PersistID, Tenant: p.Tenant,
+			}]
+		}
+		if p.inClass > 0 {
+			pools = append(pools, p)
+		}
+	}
+	slices.SortStableFunc(pools, func(a, b poolRow) int { return cmp.Compare(b.inClass, a.inClass) })
+	return pools
 }
 
 // causes returns what fills the server's limits, where that is more than plain demand.
@@ -185,9 +173,6 @@ func (s serverRow) causes(waiting map[kind]int) (problems []problem) {
 		add(slowLogins, nil, "Callers of %s wait for logins, which take about %v each", s.Server, duration(s.LoginTime))
 	case waiting[slowLogins] > 0:
 		add(slowLogins, nil, "Callers of %s wait for a turn to log in", s.Server)
-	}
-	if len(problems) > 0 && s.MoveHint != "" {
-		problems[0].Advice = "Set " + s.MoveHint + ", which would save most logins. Otherwise: " + problems[0].Advice
 	}
 	if s.Slow > 0 {
 		add(slowServer, nil, "Server %s is slow, and took %v to answer a ping", s.Server, duration(s.Slow))

@@ -87,6 +87,8 @@ func (s scene) call(ctx context.Context, n int, who string, f fake, opts pool.Op
 	}
 }
 
+func (s scene) report() report { return newReport(takeSnapshot(s.Registry, historyOf(s.Registry))) }
+
 func (s scene) hold(n int, who string) { s.call(s.t.Context(), n, who, fake{}, pool.Options{}) }
 
 func (s scene) idle(n int, who string) {
@@ -167,6 +169,11 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 			must.OK(s.t, s.SetClass("batch", pool.Class{Max: 2}))
 			s.call(s.t.Context(), 5, "a@db", fake{}, pool.Options{Class: "batch"})
 		}, []string{"class_full db:1 3 [a]"}},
+		{"a class, beside a larger holder that is not in it", func(s scene) {
+			must.OK(s.t, s.SetClass("batch", pool.Class{Max: 2}))
+			s.hold(6, "web@db")
+			s.call(s.t.Context(), 5, "a@db", fake{}, pool.Options{Class: "batch"})
+		}, []string{"class_full db:1 3 [a]"}},
 		{"a pause", func(s scene) {
 			must.OK(s.t, s.Pause(s.t.Context(), "db:1"))
 			s.hold(2, "a@db")
@@ -202,7 +209,7 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 				tc.play(s)
 				var got []string
 				page := get(NewHandler(s.Registry), "/").Body.String()
-				for _, p := range newReport(s.Info()).Problems {
+				for _, p := range s.report().Problems {
 					var users []string
 					for _, row := range p.Pools {
 						users = append(users, row.User)
@@ -215,7 +222,7 @@ func TestProblemsNameTheLimitAndItsHolders(t *testing.T) {
 				if !slices.Equal(got, tc.want) {
 					t.Errorf("got %q, want %q", got, tc.want)
 				}
-				if calm := strings.Contains(page, "card good\""); calm != (tc.want == nil) {
+				if calm := strings.Contains(page, `class="calm"`); calm != (tc.want == nil) {
 					t.Errorf("the page is calm: %t", calm)
 				}
 			})
@@ -242,8 +249,7 @@ func TestActionsTakeATenantAndSayIfNoPoolHasIt(t *testing.T) {
 		s.hold(1, "app@db/acme")
 		s.hold(1, "app@db/other")
 		for tenant, wantNote := range map[string]bool{"acme": false, "acne": true} {
-			block := must.Get(actions["block"](fmt.Appendf(nil, `{"tenant": %q}`, tenant)))(t)
-			if message := must.Get(block(s.Registry))(t); strings.Contains(message, "No pool") != wantNote {
+			if message := s.post("block", fmt.Sprintf(`{"tenant": %q}`, tenant)).Message; strings.Contains(message, "No pool") != wantNote {
 				t.Errorf("blocking %s says %q", tenant, message)
 			}
 		}
@@ -296,7 +302,7 @@ func TestPageIsNeverCalmUnderOverload(t *testing.T) {
 		defer cancel()
 		s.call(ctx, 50, "victim@db", fake{}, pool.Options{})
 		time.Sleep(time.Second)
-		r := newReport(s.Info())
+		r := s.report()
 		if len(r.Problems) != 1 || r.Problems[0].Kind != overloaded || r.Servers[0].Failures["timeout"] != 50 {
 			t.Errorf("the problems are %v, and the failures %v", r.Problems, r.Servers[0].Failures)
 		}

@@ -10,5 +10,5 @@
 //
 // The same address answers in JSON when asked with "?format=json" or
 // "Accept: application/json". The JSON is part of the API, and is described in
-// docs/design/operating.md, as are the actions. The HTML is not.
+// docs/reference/status.md, as are the actions. The HTML is not.
 package status

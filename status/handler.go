@@ -17,20 +17,43 @@ func NewHandler(reg *pool.Registry) http.Handler { return NewAdminHandler(reg, n
 //
 // authorize is called for each request, and tells whether its sender may act and who that
 // is, for the registry's log. Everybody else gets the read-only page, as all do if it is
-// nil. Actions that a browser sends from another origin are refused.
+// nil. Actions that a browser sends from another origin are refused. Behind a proxy that
+// rewrites the Host header, use [New].
 func NewAdminHandler(reg *pool.Registry, authorize func(*http.Request) (operator string, ok bool)) http.Handler {
-	if reg == nil {
-		reg = pool.Default()
-	}
-	h := &handler{info: reg.Info}
-	if authorize != nil {
-		h.admin = &admin{reg, authorize}
-	}
+	h, _ := New(reg, Config{Authorize: authorize}) // Only an origin can be invalid.
 	return h
 }
 
+// Config holds the settings of [New].
+type Config struct {
+	// Authorize tells who may act, as for [NewAdminHandler]. By default nobody may.
+	Authorize func(*http.Request) (operator string, ok bool)
+	// TrustedOrigins are where operators' browsers find the page, such as "http://admin.example:8080".
+	// They are needed if a proxy rewrites the Host header, since the page's own actions may
+	// then seem to come from another origin. Any page of a trusted origin can act in the name of an
+	// operator who visits it. By default there are none.
+	TrustedOrigins []string
+}
+
+// New is like [NewAdminHandler], with more settings. It fails if a trusted origin is malformed.
+func New(reg *pool.Registry, cfg Config) (http.Handler, error) {
+	origins, err := trusting(cfg.TrustedOrigins)
+	if err != nil {
+		return nil, err
+	}
+	if reg == nil {
+		reg = pool.Default()
+	}
+	past := historyOf(reg)
+	h := &handler{look: func() snapshot { return takeSnapshot(reg, past) }}
+	if cfg.Authorize != nil {
+		h.admin = &admin{reg, cfg.Authorize, origins}
+	}
+	return h, nil
+}
+
 type handler struct {
-	info  func() pool.Info
+	look  func() snapshot
 	admin *admin // nil if it is read-only
 }
 
@@ -57,19 +80,30 @@ func (h *handler) show(w http.ResponseWriter, r *http.Request) {
 	}
 	switch format {
 	case "json":
-		writeJSON(w, http.StatusOK, newReport(h.info()))
+		writeJSON(w, http.StatusOK, newReport(h.look()))
 	case "", "html":
-		p := newPage(newReport(h.info()), query)
-		if h.admin != nil {
-			_, p.Admin = h.admin.authorize(r)
+		writePage(w, "page.html", newPage(newReport(h.look()), newView(query, h.mayAct(r))))
+	case "figures": // This and the next serve the page's scripts, and are no part of the API.
+		writePage(w, "figures.html", newPage(newReport(h.look()), newView(query, h.mayAct(r))))
+	case "choices":
+		if h.mayAct(r) {
+			writeJSON(w, http.StatusOK, newChoices(h.look()))
+		} else {
+			writeJSON(w, http.StatusForbidden, answer{Error: "pconn: " + notAuthorized})
 		}
-		writePage(w, p)
 	default:
 		http.Error(w, "pconn: unknown format; use html or json", http.StatusBadRequest)
 	}
 }
 
-func writeJSON[T report | answer](w http.ResponseWriter, code int, v T) {
+func (h *handler) mayAct(r *http.Request) (ok bool) {
+	if h.admin != nil {
+		_, ok = h.admin.authorize(r)
+	}
+	return ok
+}
+
+func writeJSON[T report | answer | choices](w http.ResponseWriter, code int, v T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	encoder := json.NewEncoder(w)

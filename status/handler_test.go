@@ -4,23 +4,30 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"html"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
 
+	"github.com/pconn/pconn/internal/fleetrule"
+	"github.com/pconn/pconn/internal/inspect"
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/pool"
 )
 
 var update = flag.Bool("update", false, "record the JSON in testdata/api.json")
 
-func showing(info pool.Info) http.Handler { return &handler{info: func() pool.Info { return info }} }
+func showing(info pool.Info) *handler { return showingAll(snapshot{info: info}) }
+
+func showingAll(s snapshot) *handler { return &handler{look: func() snapshot { return s }} }
 
 func get(h http.Handler, target string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
@@ -47,10 +54,30 @@ var everything = pool.Info{
 	Clusters: []pool.ClusterInfo{{Name: "db:3306,db2:3306", Hosts: []pool.HostInfo{{Server: "db:3306", Role: "primary"}, {Server: "db2:3306", Role: "replica", Lag: 2 * time.Second}}}},
 }
 
+// everythingElse adds what the page reads beyond Info.
+func everythingElse() snapshot {
+	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	acme := fleetrule.Match{Tenant: "acme"}
+	s := snapshot{
+		info:   everything,
+		facts:  inspect.Facts{Servers: map[string]inspect.Server{"db:3306": {Headroom: 1}}, Holds: []inspect.Hold{{Match: acme, Drained: true, OfFleet: true}}},
+		recent: recentUse{time.Minute, map[inspect.TenantID]inspect.Use{{Server: "db:3306", Tenant: "acme"}: {Checkouts: 9, Failures: 1, HeldSeconds: 4, WaitedSeconds: 2}}},
+		fleet: &fleetrule.State{
+			Rules: []fleetrule.Rule{
+				{ID: "1", Kind: fleetrule.Cap, Match: acme, Sockets: 4, By: "ann", At: at, Expires: at.Add(time.Hour)},
+				{ID: "2", Kind: fleetrule.Class, Class: "batch", Reserved: 500, By: "bob", At: at, Problem: "it reserves too much"},
+			},
+			Processes: []fleetrule.Process{{Name: "web-1"}, {Name: "web-2", Lag: "it has not answered"}},
+		},
+	}
+	s.info.Caps = append(slices.Clone(s.info.Caps), pool.CapInfo{Match: pool.Match(acme), Limit: 4, Fleet: true})
+	return s
+}
+
 // Users' scripts depend on the record. A field may be added, but none changed.
 func TestJSONIsAsRecorded(t *testing.T) {
 	prose := regexp.MustCompile(`("summary"|"advice"): ".+"`)
-	got := prose.ReplaceAllString(get(showing(everything), "/?format=json").Body.String(), `$1: "any text"`)
+	got := prose.ReplaceAllString(get(showingAll(everythingElse()), "/?format=json").Body.String(), `$1: "any text"`)
 	const path = "testdata/api.json"
 	if *update {
 		must.OK(t, os.WriteFile(path, []byte(got), 0o644))
@@ -59,7 +86,7 @@ func TestJSONIsAsRecorded(t *testing.T) {
 		t.Errorf("the JSON differs from %s; if you only added fields, run with -update:\n%s", path, got)
 	}
 
-	manual := string(must.Get(os.ReadFile("../docs/design/operating.md"))(t))
+	manual := string(must.Get(os.ReadFile("../docs/reference/status.md"))(t))
 	for _, field := range regexp.MustCompile(`"(\w+)":`).FindAllStringSubmatch(got, -1) {
 		if !strings.Contains(manual, "`"+field[1]+"`") {
 			t.Errorf("the manual lacks the field %s", field[1])
@@ -70,24 +97,33 @@ func TestJSONIsAsRecorded(t *testing.T) {
 			t.Errorf("the manual lacks the action %s", name)
 		}
 	}
-	for k := range advice {
+	for _, k := range slices.Concat(slices.Collect(maps.Values(kindOf)), slices.Collect(maps.Keys(plainAdvice)), []kind{sharedClientFull, overloaded}) {
 		if !strings.Contains(manual, "`"+string(k)+"`") {
 			t.Errorf("the manual lacks the kind %s", k)
 		}
 	}
 }
 
+// textOf returns the words of a page's figures.
+func textOf(h http.Handler) string {
+	body := get(h, "/?format=figures").Body.String()
+	return html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " "))
+}
+
 func TestPageShowsBudgetsAndPools(t *testing.T) {
-	body := get(showing(everything), "/").Body.String()
-	text := strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " ")
+	text := textOf(showingAll(everythingElse()))
 	for _, want := range []string{
-		"db:3306 fleet share 20, demand 27, own limit 100, out of touch 20 of 20 7 20 by mysql app@db:3306/shop (reports)",
+		"db:3306 fleet share 20, demand 27, own limit 100, out of touch headroom 1 socket 20 of 20 7 20 by mysql app@db:3306/shop (reports)",
 		"docs:27017 dials back off for 750ms connection refused 6 of 500 0",
 		"Whole process 26 of ∞ 7",
 		"batch 20 0 -1 17 of db:3306, 7 waiting",
-		"persist id &#34;reports&#34; capped: 20 of 30 sockets database &#34;gone&#34; blocked",
-		"db:3306 primary db2:3306 replica 2s",
-		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongodb app@docs:27017 A shared client, used by acme (1 operation, 2 holders) 0 2 ∞ 6 0 250ms connection refused",
+		"persist id “reports” capped: 20 of 30 sockets database “gone” blocked",
+		"followed by 2 processes, with 1 lagging web-2 lags : it has not answered",
+		"not in force here: it reserves too much bob",
+		"tenant “acme” capped at 4 sockets ann",
+		"acme db:3306 0 0 9 1 4s 2s",
+		"db:3306 primary db2:3306 replica lag 2s",
+		"mysql app@db:3306/shop (reports) 17 0 32 20 7 1m31s mongodb app@docs:27017 A shared client, used by acme (1 operation, 2 holders) connection refused 0 2 ∞ 6 0 250ms",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the page lacks %q:\n%s", want, text)
@@ -141,7 +177,16 @@ func TestNamesStayText(t *testing.T) {
 		Blocks:   []pool.Match{{User: name}},
 		Clusters: []pool.ClusterInfo{{Name: name, Hosts: []pool.HostInfo{{Server: name, Role: name}}}},
 	}
-	h := &handler{func() pool.Info { return info }, &admin{authorize: anybody}}
+	h := showingAll(snapshot{
+		info:   info,
+		facts:  inspect.Facts{Holds: []inspect.Hold{{Match: fleetrule.Match{Tenant: name}}}},
+		recent: recentUse{use: map[inspect.TenantID]inspect.Use{{Server: name, Tenant: name}: {Checkouts: 1}}},
+		fleet: &fleetrule.State{
+			Rules:     []fleetrule.Rule{{ID: name, Kind: fleetrule.Class, Class: name, By: name, Problem: name}},
+			Processes: []fleetrule.Process{{Name: name, Lag: name}},
+		},
+	})
+	h.admin = &admin{authorize: anybody}
 	for _, target := range []string{"/", "/?format=json", "/?q=" + url.QueryEscape(name)} {
 		body := get(h, target).Body.String()
 		if strings.Contains(body, "<marquee") || !strings.Contains(body, "marquee") || !utf8.ValidString(body) {
@@ -164,22 +209,22 @@ func crowd(n int) (info pool.Info) {
 
 func TestFiveThousandPools(t *testing.T) {
 	h := showing(crowd(5000))
-	const frame = 3 // two headings, and the process
 	for _, tc := range []struct {
 		target, has string
 		rows        int
 	}{
 		{"/", "User4999@db4999:1</td>", maxServers + maxPools},
 		{"/?q=+user0007+DB0", "User0007@db0007:1</td>", 2},
-		{"/?q=nobody", "No pool matches", 1},
+		{"/?q=nobody", "No pool matches", 0},
+		{"/?keep=" + poolRow{Server: "db0007:1", User: "User0007"}.Key(), "User0007@db0007:1</td>", maxServers + maxPools + 1},
 		{"/?all&q=", "User0000@db0000:1</td>", 10000},
 	} {
 		body := get(h, tc.target).Body.String()
-		if rows := strings.Count(body, "<tr>") - frame; rows != tc.rows || !strings.Contains(body, tc.has) {
+		if rows := strings.Count(body, "<tr data-key"); rows != tc.rows || !strings.Contains(body, tc.has) {
 			t.Errorf("%s has %d rows, want %d, with %q", tc.target, rows, tc.rows, tc.has)
 		}
 	}
-	if body := get(h, "/").Body.String(); len(body) > 64<<10 || !strings.Contains(body, "The first 5 of 5000 problems") {
+	if body := get(h, "/").Body.String(); len(body) > 80<<10 || !strings.Contains(body, "The first 5 of 5000 problems") {
 		t.Errorf("the page has %d bytes, or does not say what it left out", len(body))
 	}
 	var r report

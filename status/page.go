@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/rand"
-	_ "embed"
-	"encoding/json"
+	"embed"
 	"fmt"
 	"html/template"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -19,158 +17,100 @@ import (
 const (
 	maxProblems = 5
 	maxServers  = 12
+	maxTenants  = 20
 	maxPools    = 100
 	maxRules    = 20
 )
 
 var (
-	//go:embed page.html
-	pageText string
+	//go:embed web
+	web embed.FS
 
-	pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
+	templates = template.Must(template.New("").Funcs(template.FuncMap{
 		"duration": duration,
-		"json": func(v any) (string, error) {
-			text, err := json.Marshal(v)
-			return string(text), err
-		},
-		"button": func(action string, args any, label string) button { return button{action, args, label} },
-	}).Parse(pageText))
+		"count":    count,
+		"join":     strings.Join,
+		"style":    inline[template.CSS],
+		"script":   inline[template.JS],
+	}).ParseFS(web, "web/*.html"))
 )
 
-func duration(seconds float64) time.Duration {
-	d := time.Duration(seconds * float64(time.Second))
-	if d < 10*time.Second {
-		return d.Round(time.Millisecond)
-	}
-	return d.Round(time.Second)
-}
-
-// button sends an action, with Args as its JSON.
-type button struct {
-	Action string
-	Args   any
-	Label  string
-}
-
-// SuggestedCap leaves a pool half of what it holds, and at least one connection.
-func (p poolRow) SuggestedCap() capArgs { return capArgs{p.Match(), max(p.weight(), p.Sockets/2)} }
-
-// Only names the server in an action.
-func (s serverRow) Only() oneServer { return oneServer{s.Server} }
-
-// Match names the cap in an action.
-func (c capRow) Match() match { return c.match }
-
-// Settings fill the form that changes the class.
-func (c classRow) Settings() classSettings { return c.classSettings }
-
-// Cappable tells whether a cap on a holder would make room for others.
-func (p problem) Cappable() bool {
-	return slices.Contains([]kind{serverFull, shareFull, processFull, refusing, overloaded, atHeadroom}, p.Kind)
+// inline returns one of the page's own files, which the page carries so that it loads nothing else.
+func inline[T template.CSS | template.JS](name string) (T, error) {
+	text, err := web.ReadFile("web/" + name)
+	return T(text), err
 }
 
 type page struct {
-	Admin               bool // The viewer may act.
-	Nonce, Filter, Time string
-	Problems            list[problem]
-	Process             bar
-	Servers             list[bar]
-	Pools               list[poolRow]
-	Classes             []classRow
-	Caps                list[capRow]
-	Blocks              list[match]
-	HostLists           list[hostList]
+	view
+	Nonce, Run, Time string
+
+	Problems   list[problem]
+	Process    bar
+	Servers    list[bar]
+	Fleet      *fleetReport // or nil
+	FleetRules list[fleetRule]
+	Rules      list[ruleRow]
+	Classes    []classRow
+	HostLists  list[hostList]
+	Tenants    list[tenantRow]
+	HasTenants bool   // whatever the filter says
+	TenantSpan string // the time that their figures cover
+	Pools      list[poolRow]
 }
-
-// list is the first Items of Total.
-type list[T any] struct {
-	Items []T
-	Total int
-}
-
-func (l list[T]) Cut() bool { return len(l.Items) < l.Total }
-
-func cut[T any](items []T, n int, all bool) list[T] {
-	if all {
-		n = len(items)
-	}
-	return list[T]{first(items, n), len(items)}
-}
-
-// bar is a budget as the page draws it.
-type bar struct {
-	serverRow
-	Cap     *int // the limit, or the fleet share if that is less
-	Held    int
-	Trouble bool
-}
-
-func newBar(s serverRow, trouble bool) bar {
-	b := bar{serverRow: s, Cap: s.Limit, Trouble: trouble}
-	if s.Fleet != nil && room(s.Fleet.Share, 0) < room(s.Limit, 0) {
-		b.Cap = s.Fleet.Share
-	}
-	for _, p := range s.pools {
-		b.Held += p.held()
-	}
-	return b
-}
-
-// Percent is how much of the bar so many sockets fill.
-func (b bar) Percent(sockets int) int {
-	if b.Cap == nil {
-		return 0
-	}
-	return min(100, 100*sockets/max(1, *b.Cap))
-}
-
-func (b bar) Holders() []poolRow { return first(holders(b.pools), 1) }
 
 // newPage puts what needs attention first, so that the top of the page is enough
 // however many pools there are.
-func newPage(r report, query url.Values) page {
-	filter, all := strings.TrimSpace(query.Get("q")), query.Has("all")
-	words := strings.Fields(strings.ToLower(filter))
-	matches := func(name string) bool {
-		name = strings.ToLower(name)
-		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(name, word) })
-	}
-	filteredOut := func(p poolRow) bool { return !matches(p.searchText()) }
-
+func newPage(r report, v view) page {
 	trouble := map[string]bool{}
 	for _, p := range r.Problems {
-		trouble[p.Server] = trouble[p.Server] || !slices.Contains([]kind{poolFull, sharedClientFull, capFull, classFull}, p.Kind)
+		trouble[p.Server] = trouble[p.Server] || !p.isOwnLimit()
 	}
-	var servers []bar
-	for _, s := range r.Servers {
-		if matches(s.Server) || slices.ContainsFunc(s.pools, func(p poolRow) bool { return !filteredOut(p) }) {
-			servers = append(servers, newBar(s, trouble[s.Server]))
-		}
+	pools := filtered(v, r.Pools, poolRow.searchText)
+	slices.SortStableFunc(pools, busierPoolFirst)
+	tenants := filtered(v, r.Tenants, func(t tenantRow) string { return t.Tenant + " " + strings.Join(t.Servers, " ") })
+	slices.SortStableFunc(tenants, busierTenantFirst)
+	rules := filtered(v, r.ownRules(), func(r ruleRow) string { return r.Target })
+
+	p := page{
+		view: v, Nonce: rand.Text(), Run: r.run, Time: time.Now().Format("15:04:05 MST"),
+		Problems:   cut(v, r.Problems, maxProblems, problem.Key),
+		Process:    newBar(serverRow{Server: "Whole process", budget: r.Process, pools: r.Pools}, trouble[""]),
+		Servers:    cut(v, serverBars(r, v, trouble), maxServers, bar.Key),
+		Fleet:      r.Fleet,
+		Rules:      cut(v, rules, maxRules, func(r ruleRow) string { return r.Key }),
+		Classes:    filtered(v, r.Classes, func(c classRow) string { return c.Name }),
+		HostLists:  cut(v, filtered(v, r.HostLists, func(h hostList) string { return h.Name }), maxServers, hostList.Key),
+		Tenants:    cut(v, tenants, maxTenants, tenantRow.Key),
+		HasTenants: len(r.Tenants) > 0,
+		Pools:      cut(v, pools, maxPools, poolRow.Key),
 	}
-	slices.SortStableFunc(servers, func(a, b bar) int {
-		return cmp.Or(trueFirst(a.Trouble, b.Trouble), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.Sockets, a.Sockets))
-	})
-	pools := slices.DeleteFunc(slices.Clone(r.Pools), filteredOut)
-	slices.SortStableFunc(pools, func(a, b poolRow) int {
-		return cmp.Or(cmp.Compare(b.InUse+b.Waiting, a.InUse+a.Waiting), trueFirst(a.LastError != "", b.LastError != ""), cmp.Compare(b.Sockets, a.Sockets))
-	})
-	return page{
-		Nonce: rand.Text(), Filter: filter, Time: time.Now().Format("15:04:05 MST"),
-		Problems:  cut(r.Problems, maxProblems, all),
-		Process:   newBar(serverRow{Server: "Whole process", budget: r.Process, pools: r.Pools}, trouble[""]),
-		Servers:   cut(servers, maxServers, all),
-		Pools:     cut(pools, maxPools, all),
-		Classes:   r.Classes,
-		Caps:      cut(newestFirst(r.Caps), maxRules, all),
-		Blocks:    cut(newestFirst(r.Blocks), maxRules, all),
-		HostLists: cut(r.HostLists, maxServers, all),
+	p.Process.isProcess = true
+	if p.HasTenants {
+		p.TenantSpan = spanInWords(r.Tenants[0].LastMinute.Seconds)
 	}
+	if r.Fleet != nil {
+		newestFirst := filtered(v, r.Fleet.Rules, fleetRule.Target)
+		slices.Reverse(newestFirst)
+		p.FleetRules = cut(v, newestFirst, maxRules, fleetRule.Key)
+	}
+	return p
 }
 
-func newestFirst[T any](rules []T) []T {
-	rules = slices.Clone(rules)
-	slices.Reverse(rules)
-	return rules
+func serverBars(r report, v view, trouble map[string]bool) (bars []bar) {
+	for _, s := range r.Servers {
+		if v.matches(s.Server) || slices.ContainsFunc(s.pools, func(p poolRow) bool { return v.matches(p.searchText()) }) {
+			bars = append(bars, newBar(s, trouble[s.Server]))
+		}
+	}
+	slices.SortStableFunc(bars, func(a, b bar) int {
+		return cmp.Or(trueFirst(a.Trouble, b.Trouble), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.Sockets, a.Sockets))
+	})
+	return bars
+}
+
+func busierPoolFirst(a, b poolRow) int {
+	return cmp.Or(cmp.Compare(b.InUse+b.Waiting, a.InUse+a.Waiting), trueFirst(a.LastError != "", b.LastError != ""), cmp.Compare(b.Sockets, a.Sockets))
 }
 
 func trueFirst(a, b bool) int {
@@ -183,9 +123,25 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-func writePage(w http.ResponseWriter, p page) {
+func spanInWords(seconds float64) string {
+	if span := fromSeconds(seconds); span < oldestSample-sampleEvery {
+		return wholeSeconds(span)
+	}
+	return "minute"
+}
+
+// ButtonAdvice is the advice for a reader who may act.
+func (p problem) ButtonAdvice() string { return strings.Join(p.remedy.forOperator, " ") }
+
+// Buttons are those that the advice names.
+func (p problem) Buttons() []button { return p.remedy.buttons }
+
+// InClass is what the pool has lent to the classes that are full.
+func (p poolRow) InClass() int { return p.inClass }
+
+func writePage(w http.ResponseWriter, name string, p page) {
 	var text bytes.Buffer
-	if err := pageTemplate.Execute(&text, p); err != nil {
+	if err := templates.ExecuteTemplate(&text, name, p); err != nil {
 		http.Error(w, "pconn: cannot draw the status page: "+err.Error(), http.StatusInternalServerError)
 		return
 	}

@@ -4,20 +4,27 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/pconn/pconn/internal/inspect"
 	"github.com/pconn/pconn/pool"
 )
 
 // report is the JSON, from which the page is drawn too. Its types are apart from
 // pool's, so that neither API changes with the other.
 type report struct {
-	Problems  []problem   `json:"problems"`
-	Process   budget      `json:"process"`
-	Servers   []serverRow `json:"servers"`
-	Pools     []poolRow   `json:"pools"`
-	Classes   []classRow  `json:"classes,omitempty"`
-	Caps      []capRow    `json:"caps,omitempty"`
-	Blocks    []match     `json:"blocks,omitempty"`
-	HostLists []hostList  `json:"host_lists,omitempty"`
+	Problems  []problem    `json:"problems"`
+	Process   budget       `json:"process"`
+	Servers   []serverRow  `json:"servers"`
+	Pools     []poolRow    `json:"pools"`
+	Classes   []classRow   `json:"classes,omitempty"`
+	Caps      []capRow     `json:"caps,omitempty"`
+	Blocks    []match      `json:"blocks,omitempty"`
+	HostLists []hostList   `json:"host_lists,omitempty"`
+	Tenants   []tenantRow  `json:"tenants,omitempty"`
+	Holds     []holdRow    `json:"holds,omitempty"`
+	Fleet     *fleetReport `json:"fleet,omitempty"`
+
+	run  string
+	lent map[inspect.PoolInClass]int
 }
 
 type budget struct {
@@ -41,8 +48,10 @@ type serverRow struct {
 	LoginTime   float64           `json:"login_seconds"`
 	Slow        float64           `json:"slow_ping_seconds"`
 	Failures    map[string]uint64 `json:"failures"` // without the reasons that never occurred
+	Headroom    int               `json:"headroom,omitempty"`
 
 	pools []poolRow
+	facts inspect.Server
 }
 
 type fleet struct {
@@ -75,6 +84,7 @@ type poolRow struct {
 	full        kind // or ""
 	nested      bool
 	handleLimit int
+	inClass     int // its sockets in the classes that are full, if it is named for that
 }
 
 // match is a pool.Match.
@@ -88,8 +98,15 @@ type match struct {
 
 type capRow struct {
 	match
-	Sockets int `json:"sockets"`
-	Limit   int `json:"limit"`
+	Sockets int  `json:"sockets"`
+	Limit   int  `json:"limit"`
+	Fleet   bool `json:"fleet,omitempty"`
+}
+
+type holdRow struct {
+	match
+	Drained bool `json:"drained"`
+	Fleet   bool `json:"fleet,omitempty"`
 }
 
 type classSettings struct {
@@ -122,8 +139,10 @@ type hostRow struct {
 	LagUnknown bool    `json:"lag_unknown"`
 }
 
-func newReport(info pool.Info) report {
+func newReport(from snapshot) report {
+	info := from.info
 	r := report{
+		run: runOf(from.facts), lent: from.lent, Fleet: newFleetReport(from.fleet),
 		Process: budget{info.Sockets, limit(info.Limit), info.Waiting},
 		Servers: make([]serverRow, 0, len(info.Servers)),
 		Pools:   make([]poolRow, 0, len(info.Pools)),
@@ -146,6 +165,7 @@ func newReport(info pool.Info) report {
 			Backoff: s.Backoff.Seconds(), LastError: s.LastError, pools: poolsOf[s.Server],
 			Paused: s.Paused, Overloaded: s.Overloaded, Extra: s.ExtraSockets, Moves: info.Stats[s.Server].Moves, MoveHint: s.MoveHint, SessionHint: s.SessionHint,
 			LoginTime: s.LoginTime.Seconds(), Slow: s.Slow.Seconds(), Failures: map[string]uint64{},
+			Headroom: from.facts.Servers[s.Server].Headroom, facts: from.facts.Servers[s.Server],
 		}
 		for reason, n := range info.Stats[s.Server].Failures {
 			if n > 0 {
@@ -161,7 +181,7 @@ func newReport(info pool.Info) report {
 		r.Classes = append(r.Classes, newClassRow(c))
 	}
 	for _, c := range info.Caps {
-		r.Caps = append(r.Caps, capRow{match(c.Match), c.Sockets, c.Limit})
+		r.Caps = append(r.Caps, capRow{match(c.Match), c.Sockets, c.Limit, c.Fleet})
 	}
 	for _, m := range info.Blocks {
 		r.Blocks = append(r.Blocks, match(m))
@@ -173,19 +193,25 @@ func newReport(info pool.Info) report {
 		}
 		r.HostLists = append(r.HostLists, list)
 	}
+	for _, h := range from.facts.Holds {
+		r.Holds = append(r.Holds, holdRow{match(h.Match), h.Drained, h.OfFleet})
+	}
+	r.Tenants = newTenantRows(r.Pools, from.recent)
 	r.Problems = r.diagnose()
 	return r
 }
 
+func newClassSettings(name string, c pool.Class) classSettings {
+	return classSettings{name, limit(cmp.Or(c.Max, pool.Unlimited)), c.Reserved, c.Priority}
+}
+
 func newClassRow(c pool.ClassInfo) classRow {
-	row := classRow{classSettings{c.Name, limit(cmp.Or(c.Max, pool.Unlimited)), c.Reserved, c.Priority}, []classUse{}}
+	row := classRow{newClassSettings(c.Name, c.Class), []classUse{}}
 	for _, use := range c.Use {
 		row.Servers = append(row.Servers, classUse(use))
 	}
 	return row
 }
-
-func (m match) String() string { return pool.Match(m).String() }
 
 // Match selects the pool's key. Where a field is empty, it selects others too.
 func (p poolRow) Match() match { return match{p.Server, p.User, p.Database, p.PersistID, p.Tenant} }

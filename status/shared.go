@@ -32,7 +32,9 @@ func newSharedClient(info *pool.SharedClientInfo) *sharedClient {
 }
 
 // Busiest returns the few databases that the page names.
-func (c *sharedClient) Busiest() list[databaseUse] { return cut(c.Databases, maxNamed, false) }
+func (c *sharedClient) Busiest() list[databaseUse] {
+	return list[databaseUse]{Items: first(c.Databases, maxNamed), Total: len(c.Databases)}
+}
 
 // ServesOthers tells that the pool's sockets also work for other databases than its own. A cap
 // on it would then hit whoever happened to come first.

@@ -1,0 +1,67 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pconn/pconn/internal/hostlist"
+)
+
+// standsOutAmong tells whether the pool holds so much of what it shares with the others, itself
+// among them, that a cap on it would relieve them.
+func (p poolRow) standsOutAmong(all []poolRow) bool {
+	total, active := 0, 0
+	for _, other := range all {
+		total += other.held()
+		if other.held() > 0 || other.Waiting > 0 {
+			active++
+		}
+	}
+	connections := p.held() / p.weight()
+	holdsMost := connections >= 2 && 2*p.held() > total
+	holdsMany := connections >= 4 && 10*p.held() >= total
+	isAboveEvenShare := p.held()*active > total
+	if holdsMost {
+		return true
+	}
+	return holdsMany && isAboveEvenShare
+}
+
+// suggestedCap leaves a pool half of what it holds, and at least one connection.
+func (p poolRow) suggestedCap() int { return max(p.weight(), p.Sockets/2) }
+
+// owner selects whoever is behind the pool, on its server.
+func (p poolRow) owner() match {
+	if p.Tenant != "" {
+		return match{Server: p.Server, Tenant: p.Tenant}
+	}
+	return p.Match()
+}
+
+// shortName tells the pool from its neighbours on a button.
+func (p poolRow) shortName() string { return cmp.Or(p.Tenant, p.Database, p.User, p.Server) }
+
+func (r report) lowestCapOn(p poolRow) (lowest capRow, ok bool) {
+	for _, c := range r.Caps {
+		isLower := !ok || c.Limit < lowest.Limit
+		if isLower && c.covers(p) {
+			lowest, ok = c, true
+		}
+	}
+	return lowest, ok
+}
+
+// covers judges by the names that the page shows. It serves only to choose advice: the question
+// before an action asks the registry, which also knows a server's aliases.
+func (m match) covers(p poolRow) bool {
+	is := func(want, have string) bool { return want == "" || want == have }
+	meansServer := func(spelling string) bool {
+		return is(spelling, p.Server) || spelling == hostlist.WithoutPorts(p.Server)
+	}
+	hasNames := is(m.Tenant, p.Tenant) && is(m.User, p.User) && is(m.Database, p.Database) && is(m.PersistID, p.PersistID)
+	if !hasNames {
+		return false
+	}
+	return meansServer(m.Server) || slices.ContainsFunc(strings.Split(m.Server, ","), meansServer)
+}
