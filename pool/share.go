@@ -19,7 +19,8 @@ type Share struct {
 
 // Usage is what a [Share]'s manager needs to know, in sockets.
 type Usage struct {
-	// Sockets counts those in any state, so no other process may have them yet.
+	// Sockets counts those in any state, and the headroom that is left above a lowered cap. No
+	// other process may have them yet.
 	Sockets int
 	// Demand is the most that callers held and waited for at once, since the last
 	// call, as far as the process's own limits would allow.
@@ -72,6 +73,9 @@ func (sh *Share) Server() string {
 }
 
 // Set changes the cap. Once it returns, no dial starts above it. At 0 or below, callers wait.
+//
+// With named tenants, a lower cap leaves the headroom in use until the leases that fill the cap
+// have ended. [Usage.Sockets] counts that.
 func (sh *Share) Set(sockets int) {
 	sh.server.change(func() { sh.sockets = min(max(sockets, 0), noLimit) })
 }
@@ -103,12 +107,12 @@ func (sh *Share) Remove() {
 // Usage returns the server's use, and starts a new period for Demand. It is cheap.
 func (sh *Share) Usage() Usage {
 	s := sh.server
-	s.reg.mu.Lock()
+	s.reg.lock()
 	defer s.reg.unlock()
 	limit := min(s.configuredLocked(), s.reg.maxConns)
 	demand, weight := s.state.TakeDemand()
 	sh.demand = min(demand, limit)
-	return Usage{Sockets: s.state.Budget().Open(), Demand: sh.demand, Weight: weight, Limit: publicCount(limit)}
+	return Usage{Sockets: s.state.SettleShare(), Demand: sh.demand, Weight: weight, Limit: publicCount(limit)}
 }
 
 // warnOfSharedListLocked is told of a list of hosts that has come into use. A share under the

@@ -317,7 +317,12 @@ func (l *Lane) learner(heldUpAt *Limit) *Limit {
 func (l *Lane) countWanted() {
 	p := l.pool
 	uncovered := l.line.len - l.incoming
-	wanted := max(0, min(uncovered, p.own.max-p.own.held)) * p.weight
+	conns := min(uncovered, p.own.max-p.own.held)
+	for _, limit := range p.caps() {
+		// What other pools hold of the cap is left out, since a change in that brings no review.
+		conns = min(conns, (limit.max-p.heldSockets)/p.weight)
+	}
+	wanted := max(conns, 0) * p.weight
 	l.class.wanted += wanted - l.wanted
 	l.wanted = wanted
 	if wanted > 0 {

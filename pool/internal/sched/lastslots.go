@@ -87,7 +87,13 @@ const (
 // likely to give them back soon. Fair portions alone act only when a connection comes back, so
 // one tenant with slow queries would shut everybody out.
 func (s *Server) headroom(weight int) int {
-	budget, setting := s.budget.max, s.sched.config.Headroom
+	budget := min(s.budget.max, s.settings.Share)
+	lingers := s.budget.max - budget
+	return s.headroomOf(budget, weight) + lingers
+}
+
+func (s *Server) headroomOf(budget, weight int) int {
+	setting := s.sched.config.Headroom
 	switch setting {
 	case 0:
 		return 0

@@ -15,10 +15,11 @@ type Server struct {
 	logins  Limit    // turns to dial
 	failing Limit    // dials of keys that are slow to fail
 
-	settings ServerSettings
-	classes  []*class
-	watchers *class
-	reserved int // the sum of the classes' reserves, as far as the budget has room for them
+	settings  ServerSettings
+	lingering lingering
+	classes   []*class
+	watchers  *class
+	reserved  int // the sum of the classes' reserves, as far as the budget has room for them
 
 	pools, namedPools int
 	watcherPools      []*Pool
@@ -88,6 +89,7 @@ func (s *Server) Budget() *Limit { return &s.budget }
 func (s *Server) Set(settings ServerSettings) {
 	before := s.settings
 	s.settings = settings
+	s.followShare(before.Share)
 	s.updateBudget()
 	if settings.Budget != before.Budget || settings.Paused != before.Paused {
 		s.reviewWaiters()
@@ -111,7 +113,7 @@ func (s *Server) reconfigure() {
 }
 
 func (s *Server) updateBudget() {
-	budget := min(s.settings.Budget, s.settings.Share)
+	budget := min(s.settings.Budget, s.settings.Share+s.lingering.sockets)
 	if ceiling, until := s.health.Ceiling(s.sched.now); ceiling > 0 {
 		budget = min(budget, ceiling)
 		s.alarm.setBy(until)
