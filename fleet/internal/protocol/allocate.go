@@ -114,14 +114,15 @@ func (q queue) shortage(targets []int) (short bool, unserved int) {
 	return short, unserved
 }
 
-// due tells whether member me must go to the back of the queue. Only as many go,
+// due tells which members must go to the back of the queue. Only as many go,
 // from the front, as it takes to make room for the unserved.
-func (q queue) due(me int, targets []int, unserved int) bool {
-	served := func(i int) bool { return min(q[i].Want, q[i].Held, targets[i]) >= q[i].Weight }
-	for i := range me {
-		if served(i) {
-			unserved -= q[i].Weight
+func (q queue) due(targets []int, unserved int) []bool {
+	due := make([]bool, len(q))
+	for i, r := range q {
+		if served := min(r.Want, r.Held, targets[i]) >= r.Weight; served && unserved > 0 {
+			due[i] = true
+			unserved -= r.Weight
 		}
 	}
-	return unserved > 0 && served(me)
+	return due
 }

@@ -95,7 +95,7 @@ func (m *Member) Step(now time.Time, u Usage, v *View) (r Record, store bool) {
 	m.Observe(now, u)
 	// Sockets may have opened since the reading, up to the share.
 	open := min(max(u.Sockets, m.share), MaxSockets)
-	me := v.index(m.key)
+	me := v.division().index(m.key)
 	switch {
 	case me < 0:
 		// What the member brings along counts as recent demand.
@@ -123,16 +123,15 @@ func (m *Member) Step(now time.Time, u Usage, v *View) (r Record, store bool) {
 
 // follow moves the share and the record toward the member's target, but not beyond most.
 func (m *Member) follow(now time.Time, u Usage, v *View, me, open, most int) {
-	q := v.queue()
-	targets := m.targets(now, q)
-	target := targets[me]
-	short, unserved := q.shortage(targets)
+	d := v.division()
+	aim := m.aim(now, d)
+	target := aim.targets[me]
 
-	fits := m.record.Held + min(q.free(), 0)
+	fits := m.record.Held + min(d.free, 0)
 	if !m.proven {
 		m.share, m.proven = min(m.share, max(fits, 0)), true
 	}
-	next := m.demand.revise(m.record, u.weight(q.budget()), target, short, unserved)
+	next := m.demand.revise(m.record, u.weight(d.budget), target, aim.short, aim.unserved)
 	target = min(target, most)
 	if fits >= m.record.Weight {
 		m.share = max(m.share, min(fits, target))
@@ -144,26 +143,21 @@ func (m *Member) follow(now time.Time, u Usage, v *View, me, open, most int) {
 	if m.record.Want == 0 && next.Want > 0 {
 		next.Turn = v.Revision
 	}
-	if lasted(&m.dueSince, now, m.share > 0 && q.due(me, targets, unserved)) >= turnLength {
+	if lasted(&m.dueSince, now, m.share > 0 && aim.due[me]) >= turnLength {
 		next.Turn, m.dueSince = v.Revision, time.Time{}
 	}
-	next.Held = max(open, min(q.claims(targets)[me], target))
+	next.Held = max(open, min(aim.claims[me], target))
 	m.record = next
 }
 
-// targets returns what the members aim for. One that has crashed or is in a long
+// aim returns what the members aim for. One that has crashed or is in a long
 // transaction cannot come down to its target, and the others must not starve
 // for what it holds.
-func (m *Member) targets(now time.Time, q queue) []int {
-	targets := q.targets()
-	blocked := false
-	for i, r := range q {
-		blocked = blocked || r.Held > targets[i]
+func (m *Member) aim(now time.Time, d *division) *aim {
+	if lasted(&m.blockedSince, now, d.fair().blocked) >= patience {
+		return d.aroundBlockers()
 	}
-	if lasted(&m.blockedSince, now, blocked) >= patience {
-		return q.around(targets)
-	}
-	return targets
+	return d.fair()
 }
 
 // lasted returns for how long a condition has held, keeping its start in since.

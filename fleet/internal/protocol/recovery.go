@@ -11,6 +11,7 @@ type recovery struct {
 	peers []peer    // in the last view, or awaited
 	share int       // the member's, when the outage ended
 	end   time.Time // after this, those who are still away count as crashed
+	noted *division // of the last view, if peers has only its members
 }
 
 type peer struct{ key, process string }
@@ -18,6 +19,9 @@ type peer struct{ key, process string }
 // awaits notes who is in the view, and tells whether a member that was there
 // before the outage has yet to return.
 func (r *recovery) awaits(now time.Time, v *View, me string) bool {
+	if r.noted == v.division() {
+		return false
+	}
 	var away []peer
 	if now.Before(r.end) {
 		away = r.away(v, me)
@@ -27,6 +31,9 @@ func (r *recovery) awaits(now time.Time, v *View, me string) bool {
 		if e.key != me {
 			r.peers = append(r.peers, peer{e.key, e.record.Process})
 		}
+	}
+	if r.noted = nil; len(away) == 0 {
+		r.noted = v.division()
 	}
 	return len(away) > 0
 }

@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -14,7 +13,8 @@ type View struct {
 	// one place, so that a member that names no port is seen by all it could mean.
 	Server   string
 	Revision int64
-	entries  []entry // in queue order
+	entries  []entry   // in queue order
+	divided  *division // or nil, if the entries have changed since
 }
 
 type entry struct {
@@ -36,7 +36,7 @@ func (v *View) Put(s Stored) {
 	v.Delete(s.Key)
 	if e := read(s); v.concerns(e) {
 		i, _ := slices.BinarySearchFunc(v.entries, e, queueOrder)
-		v.entries = slices.Insert(v.entries, i, e)
+		v.entries, v.divided = slices.Insert(v.entries, i, e), nil
 	}
 }
 
@@ -47,7 +47,7 @@ func (v *View) Replace(revision int64, keys []Stored) {
 	for i := range v.entries {
 		known[v.entries[i].key] = &v.entries[i]
 	}
-	v.Revision, v.entries = revision, make([]entry, 0, len(keys))
+	v.Revision, v.entries, v.divided = revision, make([]entry, 0, len(keys)), nil
 	for _, s := range keys {
 		if e := known[s.Key]; e != nil && e.revision == s.Revision {
 			v.entries = append(v.entries, *e)
@@ -76,30 +76,30 @@ func queueOrder(a, b entry) int {
 // Delete notes that key is gone.
 func (v *View) Delete(key string) {
 	if i := v.index(key); i >= 0 {
-		v.entries = slices.Delete(v.entries, i, i+1)
+		v.entries, v.divided = slices.Delete(v.entries, i, i+1), nil
 	}
 }
 
 // Written returns the revision of key's last write, or 0 if there is no such key.
 func (v *View) Written(key string) int64 {
-	if i := v.index(key); i >= 0 {
+	if i := v.division().index(key); i >= 0 {
 		return v.entries[i].revision
 	}
 	return 0
 }
 
 // Err names a key that cannot be read, if there is one.
-func (v *View) Err() error {
-	for i := range v.entries {
-		if e := &v.entries[i]; e.err != nil {
-			return fmt.Errorf("cannot read etcd key %q: %w", e.key, e.err)
-		}
-	}
-	return nil
-}
+func (v *View) Err() error { return v.division().err }
 
 // Budget returns the smallest of the members' budgets.
-func (v *View) Budget() int { return v.queue().budget() }
+func (v *View) Budget() int { return v.division().budget }
+
+func (v *View) division() *division {
+	if v.divided == nil {
+		v.divided = newDivision(v)
+	}
+	return v.divided
+}
 
 // Hosts returns a server's canonical name without its ports. It is part of the stored
 // format, so it must not change with the registry's own function for this.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 )
 
 func TestReplaceDropsChangesAndKeepsRecords(t *testing.T) {
@@ -41,5 +42,18 @@ func TestViewHoldsTheRecordsThatMayBeOfItsServer(t *testing.T) {
 		if held := v.Written("key") == 7; held != c.held || Hosts(c.own) != Hosts(c.other) {
 			t.Errorf("%s and %s: held %v, hosts %s and %s", c.own, c.other, held, Hosts(c.own), Hosts(c.other))
 		}
+	}
+}
+
+func TestAMemberGoesThroughTheRecordsOnlyAfterAChange(t *testing.T) {
+	w := newWorld()
+	for range 20 {
+		w.join(100, Usage{Demand: 10, Weight: 1})
+	}
+	w.run(5*time.Second, nil)
+	p, v := w.processes[0], w.latest()
+	step := func() { p.Step(w.now, p.usage, v) }
+	if allocations := testing.AllocsPerRun(10, step); allocations != 0 {
+		t.Errorf("a step without a change makes %v allocations, so it works the shares out again", allocations)
 	}
 }
