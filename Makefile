@@ -66,7 +66,7 @@ demo-up: demo-modules
 	@scripts/with-tools -only "$(DEMO_SERVERS)" -compose "up --build" go run ./examples/demo -stay
 
 demo-fleet:
-	@cd fleet && ../scripts/with-tools -only etcd go run ./internal/demo
+	@cd fleet && ../scripts/with-tools -only "etcd mysqld" go run ./internal/demo
 
 demo-failover:
 	@scripts/with-tools -only mysqld -compose "--profile failover run --rm --build failover" go run ./examples/failover

@@ -40,7 +40,7 @@ func TestCrashedMembersShareReturnsWhenItsLeaseExpires(t *testing.T) {
 	survivor.has(5)
 
 	must.OK(t, crashed.client.Close())
-	crashed.logs("close it only after Leave")
+	crashed.logs("close it last")
 	stop()
 	wantError(t, crashed.member.Leave(t.Context()), "share returns within 3s")
 	survivor.await("growth", func(s pool.ServerInfo) bool { return s.Share.Sockets > 5 })

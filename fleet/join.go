@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -17,10 +15,7 @@ import (
 	"github.com/pconn/pconn/pool"
 )
 
-// joinTimeout bounds a Join whose context has no deadline, since callers wait for it.
-const joinTimeout = 30 * time.Second
-
-var errClientClosed = errors.New("the etcd client is closed; close it only after Leave")
+var errClientClosed = errors.New("the etcd client is closed; close it last")
 
 type unreadableError struct{ error }
 
@@ -53,7 +48,7 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 	}
 	m := newMember(client, reg, share, cfg)
 	if err := m.enter(ctx); err != nil {
-		m.store.close()
+		m.store.closeStreams()
 		share.Remove()
 		m.gate.close()
 		// The caller's time may be up. Should this fail, the lease expires.
@@ -69,13 +64,12 @@ func Join(ctx context.Context, client *clientv3.Client, reg *pool.Registry, cfg 
 
 func newMember(client *clientv3.Client, reg *pool.Registry, share *pool.Share, cfg Config) *Member {
 	server, gate := share.Server(), newGate(share)
-	host, _ := os.Hostname() // It is only a label.
 	folder := cfg.Prefix + url.PathEscape(protocol.Hosts(server)) + "/"
 	return &Member{
 		cfg: cfg, reg: reg, share: share, gate: gate,
 		log:     reg.Logger().With("server", server),
-		store:   store{client: client, folder: folder, ttl: cfg.TTL, renewer: renewer{client: client, maxAge: min(3*cfg.TTL, time.Minute)}},
-		state:   protocol.NewMember(cfg.MaxConns, fmt.Sprintf("%s/%d", protocol.Text(host), os.Getpid()), gate.sockets),
+		store:   store{link: newLink(client, folder, cfg.TTL)},
+		state:   protocol.NewMember(cfg.MaxConns, processName(), gate.sockets),
 		stopped: make(chan struct{}),
 		left:    make(chan struct{}),
 	}
@@ -83,11 +77,8 @@ func newMember(client *clientv3.Client, reg *pool.Registry, share *pool.Share, c
 
 // enter returns once the fleet counts all of the member's sockets.
 func (m *Member) enter(ctx context.Context) error {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, joinTimeout)
-		defer cancel()
-	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	var failure error // of the last sync that ctx did not cut short
 	for m.store.client.Ctx().Err() == nil {
 		err := m.sync(ctx)
@@ -103,11 +94,16 @@ func (m *Member) enter(ctx context.Context) error {
 			return fmt.Errorf("%d sockets are still in use, and the fleet has room for %d; join before taking connections: %w",
 				usage.Sockets, m.state.Share(), ctx.Err())
 		default:
-			return fmt.Errorf("etcd did not answer (%v); check the client's endpoints and TLS settings: %w", cmp.Or(failure, err, ctx.Err()), ctx.Err())
+			return noAnswer(failure, err, ctx.Err())
 		}
 		m.pause(ctx, err)
 	}
 	return errClientClosed
+}
+
+// noAnswer prefers an earlier request's failure, since the context has cut the last one short.
+func noAnswer(earlier, last, ctxErr error) error {
+	return fmt.Errorf("etcd did not answer (%v); check the client's endpoints and TLS settings: %w", cmp.Or(earlier, last, ctxErr), ctxErr)
 }
 
 // refused tells whether trying again is pointless.

@@ -32,6 +32,9 @@ func TestMain(m *testing.M) {
 	if settings := os.Getenv(childEnv); settings != "" {
 		os.Exit(runChild(settings))
 	}
+	if settings := os.Getenv(writerEnv); settings != "" {
+		os.Exit(runWriter(settings))
+	}
 	code := server.Run(m)
 	if err := goleak.Find(); code == 0 && err != nil {
 		fmt.Println(err)
@@ -133,7 +136,7 @@ func (c *cluster) count(ctx context.Context, method string, req, reply any, cc *
 	return invoke(ctx, method, req, reply, cc, opts...)
 }
 
-// records returns what etcd holds.
+// records returns the members' records in etcd.
 func (c *cluster) records() map[string]protocol.Record {
 	ctx, cancel := context.WithTimeout(c.t.Context(), 30*time.Second)
 	defer cancel()
@@ -141,6 +144,9 @@ func (c *cluster) records() map[string]protocol.Record {
 	must.OK(c.t, err)
 	records := map[string]protocol.Record{}
 	for _, kv := range got.Kvs {
+		if strings.HasPrefix(string(kv.Key), c.cfg.Prefix+"/%") { // A key of the rules.
+			continue
+		}
 		var r protocol.Record
 		must.OK(c.t, json.Unmarshal(kv.Value, &r))
 		records[string(kv.Key)] = r
@@ -156,6 +162,7 @@ type node struct {
 	reg           *pool.Registry
 	client        *clientv3.Client
 	member        *fleet.Member
+	rules         *fleet.Rules
 	log           probe.Log
 	dials, served atomic.Int64
 }

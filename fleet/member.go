@@ -58,7 +58,7 @@ func (m *Member) run() {
 		m.checkCompaction(ctx)
 		m.pause(ctx, err)
 	}
-	m.store.close()
+	m.store.closeStreams()
 	m.share.SetHealthy(false)
 	if ctx.Err() != nil {
 		m.leaveErr = errClientClosed
@@ -124,8 +124,7 @@ func (m *Member) sync(ctx context.Context) error {
 // connect makes sure of a live lease and a current view.
 func (m *Member) connect(ctx context.Context) error {
 	s := &m.store
-	// Without a view something has failed, and the lease may have gone with it.
-	if s.lease != clientv3.NoLease && (s.view == nil || time.Since(s.renewed) >= s.ttl/5) {
+	if s.renewalIsDue() {
 		lastRenewed := s.renewed
 		if err := s.renew(ctx); err != nil {
 			return err

@@ -9,10 +9,11 @@ import (
 
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/internal/testing/server"
+	"github.com/pconn/pconn/pool"
 )
 
-// firstRelease is the oldest commit whose members may be in one fleet with today's.
-const firstRelease = "902e842"
+// releases are the commits whose members may be in one fleet with today's.
+var releases = []string{"902e842", "b3c3686"}
 
 // buildRelease returns this package's test program as it was at a commit.
 func buildRelease(t *testing.T, commit string) string {
@@ -31,21 +32,28 @@ func buildRelease(t *testing.T, commit string) string {
 	return program
 }
 
-func TestMembersOfTheFirstReleaseAndOfTodayAreOneFleet(t *testing.T) {
+func TestMembersOfEveryReleaseAndOfTodayAreOneFleet(t *testing.T) {
 	t.Parallel()
-	db := server.Start(t, server.MySQLConfig{})
-	released := buildRelease(t, firstRelease)
+	db, etcd := server.Start(t, server.MySQLConfig{}), server.Start(t, server.EtcdConfig{})
+	first, second := buildRelease(t, releases[0]), buildRelease(t, releases[1])
 	must.OK(t, db.CreateAccount(t.Context(), "app", "hunter2", "shop"))
-	s := newService(t, fmt.Sprint(server.Start(t, server.EtcdConfig{}).Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
+	s := newService(t, fmt.Sprint(etcd.Addr, " ", db.Addr, " ", db.DSN("app", "hunter2", "shop")))
 	eachHas := func(want int, children ...*child) {
 		t.Helper()
 		for _, c := range children {
 			server.Eventually(t, fmt.Sprint(want, " sockets each"), func() bool { sockets, _ := s.counts(c); return sockets == want })
 		}
 	}
-	children := []*child{s.startProgram(released), s.start()}
+	// The keys of the rules lie under the members' prefix, and name their server.
+	operator := newClusterOn(t, etcd.Addr, 1).node()
+	operator.cfg.Prefix = ""
+	rules := operator.follow("operator").rules
+	must.OK(t, rules.SetServerLimit(t.Context(), db.Addr, 100, 0))
+
+	children := []*child{s.startProgram(first), s.start()}
 	eachHas(16, children...)
-	children = append(children, s.startProgram(released), s.start())
+	must.OK(t, rules.Retire(t.Context(), pool.Match{Server: db.Addr}))
+	children = append(children, s.startProgram(second), s.start())
 	eachHas(processBudget/4, children...)
 	s.stop(children[0])
 	s.stop(children[1])

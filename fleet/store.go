@@ -2,72 +2,44 @@ package fleet
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/pconn/pconn/fleet/internal/protocol"
 )
 
-// store is a member's link to etcd: a lease, the key attached to it, and a view
-// of the fleet that a watch keeps current. One goroutine uses it at a time.
+// store is a member's link to etcd: the key that is attached to its lease, and a view
+// of the fleet that the watch keeps current. One goroutine uses it at a time.
 type store struct {
-	client *clientv3.Client
-	folder string
-	ttl    time.Duration
-
-	lease   clientv3.LeaseID // or NoLease
+	link
 	key     string
-	renewed time.Time // when the last answered renewal was sent; the lease lives for ttl from then
-	stored  bool      // a view has shown the key
+	stored  bool // a view has shown the key
 	expired bool
-	renewer renewer
 
-	view      *protocol.View // or nil, and then there is no watch
-	events    clientv3.WatchChan
-	stopWatch context.CancelFunc
-}
-
-// call bounds one request, so that a renewal can follow before the lease runs out.
-func (s *store) call(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(clientv3.WithRequireLeader(ctx), s.ttl/3)
+	view *protocol.View // or nil, and then there is no watch
 }
 
 // grant takes a new lease and a new key. A late write under the old ones cannot touch them.
 func (s *store) grant(ctx context.Context) error {
-	ctx, cancel := s.call(ctx)
-	defer cancel()
-	sent := time.Now()
-	granted, err := s.client.Grant(ctx, int64(s.ttl/time.Second))
-	if err != nil {
-		return fmt.Errorf("taking a lease from etcd: %w", err)
+	if err := s.grantLease(ctx); err != nil {
+		return err
 	}
-	s.lease, s.key, s.renewed = granted.ID, fmt.Sprintf("%s%016x", s.folder, granted.ID), sent
+	s.key = fmt.Sprintf("%s%016x", s.folder, s.lease)
 	s.stored, s.expired = false, false
 	return nil
 }
 
 func (s *store) renew(ctx context.Context) error {
-	ctx, cancel := s.call(ctx)
-	defer cancel()
-	sent := time.Now()
-	switch alive, err := s.renewer.renew(ctx, s.lease); {
-	case err != nil:
-		return fmt.Errorf("renewing the lease in etcd: %w", err)
-	case !alive:
+	alive, err := s.renewLease(ctx)
+	if err == nil && !alive {
 		s.expired = true
 		s.unload() // If etcd has lost its data, the watch waits for a revision far ahead.
-	default:
-		s.renewed = sent
 	}
-	return nil
+	return err
 }
 
 // lost tells whether the others have stopped counting the member.
@@ -75,47 +47,21 @@ func (s *store) lost() bool {
 	return s.lease != clientv3.NoLease && (s.expired || s.stored && s.view != nil && s.view.Written(s.key) == 0)
 }
 
-// revoke removes the member's record.
-func (s *store) revoke(ctx context.Context) error {
-	if s.lease == clientv3.NoLease {
-		return nil
-	}
-	ctx, cancel := s.call(ctx)
-	defer cancel()
-	if _, err := s.client.Revoke(ctx, s.lease); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return err
-	}
-	return nil
-}
-
 // load reads the fleet, and watches it from there on.
 func (s *store) load(ctx context.Context, server string) error {
 	s.unload()
-	ctx, cancel := s.call(ctx)
-	defer cancel()
-	got, err := s.client.Get(ctx, s.folder, clientv3.WithPrefix())
+	got, err := s.readAndWatch(ctx)
 	if err != nil {
-		return fmt.Errorf("reading the fleet from etcd: %w", err)
+		return err
 	}
-	// Watch blocks until etcd answers, and its context must outlive this call.
-	// Watches with the same metadata share a stream, whose token may have expired.
-	apart := metadata.AppendToOutgoingContext(s.client.Ctx(), "pconn-watch", rand.Text())
-	watching, stop := context.WithCancel(clientv3.WithRequireLeader(apart))
-	inTime := context.AfterFunc(ctx, stop)
-	events := s.client.Watch(watching, s.folder, clientv3.WithPrefix(), clientv3.WithRev(got.Header.Revision+1))
-	if !inTime() {
-		return fmt.Errorf("watching the fleet in etcd: %w", ctx.Err())
-	}
-	s.view, s.events, s.stopWatch = &protocol.View{Server: server}, events, stop
+	s.view = &protocol.View{Server: server}
 	s.replace(got.Header.Revision, got.Kvs)
 	return nil
 }
 
 func (s *store) unload() {
-	if s.view != nil {
-		s.stopWatch()
-		s.view, s.events = nil, nil
-	}
+	s.unwatch()
+	s.view = nil
 }
 
 // save writes the record unless its key has changed, and reads the fleet in the
@@ -191,15 +137,8 @@ func (s *store) apply(events []*clientv3.Event) {
 	}
 }
 
-// reset follows a failed request. Left alone, gRPC waits up to two minutes before
-// it dials again, and a restarted etcd keeps a lease only for ttl.
+// reset follows a failed request.
 func (s *store) reset() {
 	s.unload()
-	s.client.ActiveConnection().ResetConnectBackoff()
-}
-
-// close ends both streams.
-func (s *store) close() {
-	s.unload()
-	s.renewer.close()
+	s.redial()
 }
