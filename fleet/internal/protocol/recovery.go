@@ -1,9 +1,6 @@
 package protocol
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // recovery keeps a member from growing after an outage of etcd. When many records
 // are lost at once, those who return first see room that the others still use.
@@ -41,11 +38,25 @@ func (r *recovery) awaits(now time.Time, v *View, me string) bool {
 // away returns the peers who are not in the view. One that lost its record returns
 // under a new key, and is known by its process.
 func (r *recovery) away(v *View, me string) []peer {
-	away := slices.DeleteFunc(slices.Clone(r.peers), func(p peer) bool { return v.index(p.key) >= 0 })
+	missing := make(map[string]bool, len(r.peers)) // by key
+	for _, p := range r.peers {
+		missing[p.key] = true
+	}
+	newKeys := map[string]int{} // by process
 	for _, e := range v.entries {
-		i := slices.IndexFunc(away, func(p peer) bool { return p.process == e.record.Process })
-		if i >= 0 && e.key != me && !slices.Contains(r.peers, peer{e.key, e.record.Process}) {
-			away = slices.Delete(away, i, i+1)
+		if !missing[e.key] && e.key != me {
+			newKeys[e.record.Process]++
+		}
+		delete(missing, e.key)
+	}
+	var away []peer
+	for _, p := range r.peers {
+		switch {
+		case !missing[p.key]:
+		case newKeys[p.process] > 0:
+			newKeys[p.process]--
+		default:
+			away = append(away, p)
 		}
 	}
 	return away
