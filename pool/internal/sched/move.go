@@ -174,16 +174,18 @@ func (p *Pool) donorCandidates(f *Family) func(func(*Conn) bool) {
 				return
 			}
 		}
-		idle := f.returned.All
-		if f.cost == MoveFree { // Nobody loses by such a move, so let the rest time out after a burst.
-			idle = f.returned.Backward
-		}
-		for c := range idle {
+		yieldIfIdle := func(c *Conn) bool {
 			if !c.reclaimable() || !c.mayMoveIn(f) {
 				f.returned.Remove(&c.inFamily[f.place()])
-			} else if !yield(c) {
-				return
+				return true
 			}
+			return yield(c)
+		}
+		// Each method is called by name. Through a variable, every search would allocate.
+		if f.cost == MoveFree { // Nobody loses by such a move, so let the rest time out after a burst.
+			f.returned.Backward(yieldIfIdle)
+		} else {
+			f.returned.All(yieldIfIdle)
 		}
 	}
 }
