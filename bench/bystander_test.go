@@ -32,17 +32,17 @@ func registryWithIdle(b *testing.B, idle int) *pool.Registry {
 // BenchmarkBystanders shows what a checkout pays for things that are not its business. In each
 // row, "plain" is the same checkout without them.
 func BenchmarkBystanders(b *testing.B) {
-	versus(b, "4 callers on 2, after a nested wait on another server, with 5,000 idle connections",
+	versus(b, "A nested wait on another server",
 		afterNestedWait("plain", false), afterNestedWait("pconn", true))
 
 	budget := func(reg *pool.Registry) error { return reg.SetServerLimit("db:1", 1) }
 	capped := func(reg *pool.Registry) error { return reg.Cap(pool.Match{Server: "db:1"}, 1) }
-	versus(b, "5,000 keys wait under one cap, beside a budget", handOffs("plain", 5000, 0, budget), handOffs("pconn", 5000, 0, capped))
-	versus(b, "10 keys under a cap and 20,000 idle connections elsewhere, beside a budget",
+	versus(b, "A cap on 5,000 waiting keys", handOffs("plain", 5000, 0, budget), handOffs("pconn", 5000, 0, capped))
+	versus(b, "A cap, beside 20,000 idle connections",
 		handOffs("plain", 10, 20_000, budget), handOffs("pconn", 10, 20_000, capped))
 }
 
-const bystanderOps = 20_000
+const bystanderOps = 10_000
 
 func afterNestedWait(name string, nests bool) contender {
 	return contender{name, func(b *testing.B) {

@@ -143,7 +143,7 @@ func queueing(callers int, size int32) (all []contender) {
 	return all
 }
 
-var sizes = []int{100, 1000, 10000}
+var sizes = []int{100, 10000}
 
 func BenchmarkWaiters(b *testing.B) {
 	for _, n := range sizes {
@@ -229,7 +229,7 @@ func BenchmarkKeyMemory(b *testing.B) {
 	}
 }
 
-// BenchmarkChurn runs once, since it waits for the registry to forget the last keys.
+// BenchmarkChurn weighs a registry at its largest, before the last keys have been forgotten.
 func BenchmarkChurn(b *testing.B) {
 	b.Run("case=1,000,000 keys/impl=pconn", func(b *testing.B) {
 		reg, before := testreg.New(b, pool.Config{}), liveBytes()
@@ -237,10 +237,6 @@ func BenchmarkChurn(b *testing.B) {
 			must.Get(noopPool(b, reg, i, 0).Acquire(b.Context()))(b).Discard()
 		}
 		b.ReportMetric(liveBytes()-before, "B-at-once")
-		for len(reg.Info().Pools) > 0 {
-			time.Sleep(time.Second)
-		}
-		b.ReportMetric(liveBytes()-before, "B-after-a-minute")
 	})
 }
 

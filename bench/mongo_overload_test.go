@@ -47,7 +47,7 @@ func BenchmarkMongoOverload(b *testing.B) {
 		times  float64
 		hangUp bool
 		by     string
-	}{{1.3, false, "deadline"}, {2, false, "deadline"}, {5, false, "deadline"}, {2, true, "cancellation"}} {
+	}{{2, false, "deadline"}, {5, false, "deadline"}, {2, true, "cancellation"}} {
 		compare(fmt.Sprintf("4 connections, %v times the capacity, by %s: share of it served", c.times, c.by), byConnect, func(b *testing.B, open func(string) op) float64 {
 			do := open(uri + "?maxPoolSize=4")
 			crowd(b, 4, 20, do)
@@ -61,36 +61,6 @@ func BenchmarkMongoOverload(b *testing.B) {
 		})
 	}
 
-	slowFinds(b, srv, 100*time.Millisecond)
-	compare("20 busy tenants call Share in each request: failed requests", byShare, func(b *testing.B, open func(string) op) float64 {
-		var tenants []op
-		for i := range 20 {
-			tenants = append(tenants, open(fmt.Sprint(uri, "?persist=", i)))
-		}
-		_, failed := offer(load.Plan{PerSecond: 600, For: 3 * time.Second, Deadline: 2 * time.Second}, inTurn(tenants))
-		return failed
-	})
-
-	slowFinds(b, srv, 20*time.Millisecond)
-	others := load.Plan{PerSecond: 25, For: 2 * time.Second, Deadline: time.Second}
-	versus(b, "A Share waits that cannot fit: failed requests of others",
-		contender{"plain", func(b *testing.B) {
-			_, failed := offer(others, plain(b, uri))
-			b.ReportMetric(failed, "figure")
-		}},
-		contender{"pconn", func(b *testing.B) {
-			reg := testreg.New(b, pool.Config{MaxConnsPerServer: 5})
-			source := func(id string) *mongo.Source {
-				return must.Get(mongo.New(mongo.Config{URI: uri, Pool: pool.Options{Registry: reg, PersistID: id}}))(b)
-			}
-			held := must.Get(source("holder").Share(b.Context()))(b)
-			b.Cleanup(func() { must.OK(b, held.Close()) })
-			go func() { _ = byShare.find(source("stuck"))(b.Context()) }()
-			server.Eventually(b, "the Share waits", func() bool { return reg.Info().Waiting == 1 })
-			_, failed := offer(others, byConnect.find(source("other")))
-			b.ReportMetric(failed, "figure")
-		}})
-
 	slowFinds(b, srv, 300*time.Millisecond)
 	for _, way := range []struct {
 		name   string
@@ -102,15 +72,4 @@ func BenchmarkMongoOverload(b *testing.B) {
 			return float64(link.Stats().Accepted)
 		})
 	}
-
-	slowFinds(b, srv, 20*time.Millisecond)
-	compare("A warm pool whose server comes to answer in 1.2 s: served of 80", byConnect, func(b *testing.B, open func(string) op) float64 {
-		link, uri := proxied(b, srv.Addr, uri)
-		do := open(uri)
-		crowd(b, 32, 640, do)
-		link.SetDelay(600 * time.Millisecond)
-		defer link.SetDelay(0)
-		served, _ := offer(load.Plan{PerSecond: 10, For: 8 * time.Second, Deadline: 5 * time.Second}, do)
-		return served
-	})
 }

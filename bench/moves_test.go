@@ -26,7 +26,7 @@ const (
 	moveTenants = 2000
 	moveBudget  = 100
 	moveCallers = 32
-	moveTurn    = 500 * time.Millisecond
+	moveTurn    = 300 * time.Millisecond
 )
 
 // tenantOp is one request of a tenant, whose account and database have its name.
@@ -45,23 +45,29 @@ func startMoveRig(b *testing.B) (moveRig, *server.MySQL) {
 	srv, _ := startMySQL(b, ca.Server(b), "--max-connections=500", "--innodb-file-per-table=OFF",
 		"--schema-definition-cache=4000", "--table-definition-cache=4000", "--table-open-cache=20000", "--table-open-cache-instances=2",
 		"--innodb-flush-log-at-trx-commit=0")
-	r := moveRig{b, ca, srv.Addr}
-	var accounts []string
-	for i := range moveTenants {
-		accounts = append(accounts, fmt.Sprint("t", i, " IDENTIFIED BY 'secret'"))
-	}
-	must.Get(srv.Admin.Exec("CREATE USER " + strings.Join(accounts, ", ")))(b)
 	must.Get(srv.Admin.Exec("GRANT SELECT ON `t%`.* TO app"))(b)
 	for i := range moveTenants {
 		name := fmt.Sprint("t", i)
 		must.Get(srv.Admin.Exec("CREATE DATABASE " + name))(b)
 		must.Get(srv.Admin.Exec(fmt.Sprintf("CREATE TABLE %s.items (id INT PRIMARY KEY) SELECT 1 AS id, '%[1]s' AS name", name)))(b)
-		must.Get(srv.Admin.Exec(fmt.Sprintf("GRANT SELECT ON %s.* TO %[1]s", name)))(b)
+	}
+	return moveRig{b, ca, srv.Addr}, srv
+}
+
+// addAccounts gives each tenant an account of its own, which takes longer than all else.
+func (r moveRig) addAccounts(srv *server.MySQL) {
+	var accounts []string
+	for i := range moveTenants {
+		accounts = append(accounts, fmt.Sprint("t", i, " IDENTIFIED BY 'secret'"))
+	}
+	must.Get(srv.Admin.Exec("CREATE USER " + strings.Join(accounts, ", ")))(r.b)
+	for i := range moveTenants {
+		must.Get(srv.Admin.Exec(fmt.Sprintf("GRANT SELECT ON t%d.* TO t%[1]d", i)))(r.b)
 	}
 	// The first login of an account is a slow one, and is no contender's fault.
 	var next atomic.Int64
-	crowd(b, 4, moveTenants, func(ctx context.Context) error { return r.dialing(ctx, fmt.Sprint("t", next.Add(1)-1)) })
-	return r, srv
+	dial := r.dialing("")
+	crowd(r.b, 4, moveTenants, func(ctx context.Context) error { return dial(ctx, fmt.Sprint("t", next.Add(1)-1)) })
 }
 
 func readOwnItem(ctx context.Context, conn *sql.Conn, tenant string) error {
@@ -94,15 +100,18 @@ func (r moveRig) using() tenantOp {
 	}
 }
 
-func (r moveRig) dialing(ctx context.Context, tenant string) error {
-	db := r.plain(tenant, tenant)
-	defer db.Close()
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
+// dialing logs in for each request. An empty user is the tenant's own.
+func (r moveRig) dialing(user string) tenantOp {
+	return func(ctx context.Context, tenant string) error {
+		db := r.plain(cmp.Or(user, tenant), tenant)
+		defer db.Close()
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return readOwnItem(ctx, conn, tenant)
 	}
-	defer conn.Close()
-	return readOwnItem(ctx, conn, tenant)
 }
 
 // moving asks the parent for the tenant's source in each request. An empty user is the tenant's own.
@@ -159,6 +168,7 @@ func timed(b *testing.B, name string, order []string, do tenantOp) contender {
 // BenchmarkMoves has 32 callers serve 2,000 tenants over TLS, with a budget of 100 and pings on.
 func BenchmarkMoves(b *testing.B) {
 	near, srv := startMoveRig(b)
+	near.addAccounts(srv)
 	link, _ := proxied(b, srv.Addr, "")
 	link.SetDelay(500 * time.Microsecond)
 
@@ -171,27 +181,39 @@ func BenchmarkMoves(b *testing.B) {
 	}
 	// A handshake is most of a dial, so the kind of the server's key matters.
 	rsa, ecdsa := near.ca.RSAServer(b), near.ca.Server(b)
+	type traffic struct {
+		name, addr string
+		order      []string
+		cert       *cert.Cert
+	}
+	even, zipfian := traffic{"uniform", srv.Addr, uniform, rsa}, traffic{"skewed", srv.Addr, skewed, rsa}
+	distant, cheapHandshake := traffic{"1 ms away", link.Addr(), uniform, rsa}, traffic{"ECDSA", srv.Addr, uniform, ecdsa}
 	const change = "SET time_zone = '+01:00'"
 	for _, layout := range []struct {
 		name       string
 		peer, ours func(moveRig) tenantOp
+		loads      []traffic
 	}{
-		{"Schemas against USE", moveRig.using, func(r moveRig) tenantOp { return r.moving(mysql.ReuseDatabases, "app") }},
-		{"Accounts against a dial", func(r moveRig) tenantOp { return r.dialing }, func(r moveRig) tenantOp { return r.moving(mysql.ReuseAccounts, "") }},
 		{
-			"Changed sessions against close and dial",
+			"Schemas against USE",
+			moveRig.using,
+			func(r moveRig) tenantOp { return r.moving(mysql.ReuseDatabases, "app") },
+			[]traffic{even, zipfian, distant},
+		},
+		{
+			"Accounts against a dial",
+			func(r moveRig) tenantOp { return r.dialing("") },
+			func(r moveRig) tenantOp { return r.moving(mysql.ReuseAccounts, "") },
+			[]traffic{even, distant, cheapHandshake},
+		},
+		{
+			"Changed sessions against a dial",
 			func(r moveRig) tenantOp { return r.moving(mysql.ReuseNone, "", change) },
 			func(r moveRig) tenantOp { return r.moving(mysql.ReuseAccounts, "", change) },
+			[]traffic{even},
 		},
 	} {
-		for _, load := range []struct {
-			name, addr string
-			order      []string
-			cert       *cert.Cert
-		}{
-			{"uniform", srv.Addr, uniform, rsa}, {"skewed", srv.Addr, skewed, rsa}, {"uniform, 1 ms away", link.Addr(), uniform, rsa},
-			{"uniform, ECDSA", srv.Addr, uniform, ecdsa},
-		} {
+		for _, load := range layout.loads {
 			b.Run("case="+layout.name+", "+load.name, func(b *testing.B) { // Its end closes the pools.
 				must.Get(srv.Admin.Exec("SET GLOBAL ssl_cert = ?, GLOBAL ssl_key = ?", load.cert.CertFile, load.cert.KeyFile))(b)
 				must.Get(srv.Admin.Exec("ALTER INSTANCE RELOAD TLS"))(b)
@@ -211,7 +233,7 @@ func BenchmarkMoves(b *testing.B) {
 func BenchmarkTenantCount(b *testing.B) {
 	r, _ := startMoveRig(b)
 	random := rand.New(rand.NewPCG(1, 1))
-	for _, tenants := range []int{10, 50, 100, 200, 500, 2000} {
+	for _, tenants := range []int{10, 50, 200, 2000} {
 		order := make([]string, 1<<14)
 		for i := range order {
 			order[i] = fmt.Sprint("t", random.IntN(tenants))
@@ -219,7 +241,7 @@ func BenchmarkTenantCount(b *testing.B) {
 		b.Run(fmt.Sprint("case=", tenants), func(b *testing.B) { // Its end closes the pools.
 			r.b = b
 			contenders := []contender{
-				timed(b, "USE", order, r.using()), timed(b, "dial", order, r.dialing),
+				timed(b, "USE", order, r.using()), timed(b, "dial", order, r.dialing("app")),
 				timed(b, "pconn", order, r.moving(mysql.ReuseNone, "app")), timed(b, "reuse", order, r.moving(mysql.ReuseDatabases, "app")),
 			}
 			for range *rounds {

@@ -64,7 +64,7 @@ func BenchmarkLoad(b *testing.B) {
 	crowd(b, size, 200, do)
 	capacity := 200 / time.Since(start).Seconds()
 
-	for _, times := range []float64{0.5, 1, 1.3, 2, 3, 5} {
+	for _, times := range []float64{0.5, 1, 1.3, 2, 5} {
 		entry := func(name string, hangUp bool, open func(*testing.B) op) contender {
 			return contender{name, func(b *testing.B) {
 				do := open(b)
@@ -144,13 +144,11 @@ func BenchmarkOverload(b *testing.B) {
 	}
 	slow := func(db *sql.DB) op { return sleeping(db, 200*time.Millisecond) }
 
-	for _, rate := range []float64{300, 3000} {
-		compare(fmt.Sprintf("2,000 tenants, 40 ms logins, 500 ms deadlines, %v a second: served a second", rate), func(s stack) float64 {
-			l := load.Plan{PerSecond: rate, For: 4 * time.Second, Deadline: 500 * time.Millisecond}
-			served, _ := offer(l, slowLogins(s, 2000))
-			return served / l.For.Seconds()
-		})
-	}
+	compare("2,000 tenants, 40 ms logins, 500 ms deadlines: served of 3,000 a second", func(s stack) float64 {
+		l := load.Plan{PerSecond: 3000, For: 4 * time.Second, Deadline: 500 * time.Millisecond}
+		served, _ := offer(l, slowLogins(s, 2000))
+		return served / l.For.Seconds()
+	})
 
 	compare("Nested queries and a stall: failed of the 900 that come from one deadline after it", func(s stack) float64 {
 		dbs, start := s.tenants(20, "t", pool.Options{}), time.Now()
@@ -176,10 +174,6 @@ func BenchmarkOverload(b *testing.B) {
 	})
 
 	quiet := load.Plan{PerSecond: 37, For: 3 * time.Second, Deadline: time.Second}
-	compare("8 tenants with 200 ms queries want 5 times the budget: a quiet tenant's wait, ms", func(s stack) float64 {
-		return meanWait(quiet, anyOf(s.tenants(1, "quiet", pool.Options{}), query),
-			load.Plan{PerSecond: 2500, Deadline: time.Second}, anyOf(s.tenants(8, "t", pool.Options{}), slow))
-	})
 	compare("A batch job over 150 tenants, in a class: an interactive request's wait, ms", func(s stack) float64 {
 		batch := s.class("batch", pool.Class{Max: 20, Priority: -1})
 		return meanWait(load.Plan{PerSecond: 1000, For: 3 * time.Second, Deadline: time.Second}, anyOf(s.tenants(150, "t", pool.Options{}), query),
@@ -189,16 +183,6 @@ func BenchmarkOverload(b *testing.B) {
 		health := s.class("health", pool.Class{Reserved: 1})
 		return meanWait(quiet, anyOf(s.tenants(1, "probe", health), query),
 			load.Plan{PerSecond: 1000, Deadline: time.Second}, anyOf(s.tenants(1, "t", pool.Options{MaxOpen: 100}), slow))
-	})
-
-	eachDB(b, "A warm pool whose server comes to answer in 1.2 s: served of 80", pool.DefaultMaxOpen, func(b *testing.B, open func(string) *sql.DB) {
-		link, dsn := proxied(b, srv.Addr, dsn)
-		db := open(dsn)
-		crowd(b, 32, 64, sleeping(db, 50*time.Millisecond))
-		link.SetDelay(600 * time.Millisecond)
-		defer link.SetDelay(0)
-		served, _ := offer(load.Plan{PerSecond: 10, For: 8 * time.Second, Deadline: 5 * time.Second}, query(db))
-		b.ReportMetric(served, "figure")
 	})
 }
 

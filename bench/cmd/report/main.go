@@ -5,15 +5,14 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -22,36 +21,6 @@ const (
 	rawFile  = "results.txt"
 	pageFile = "../docs/design/benchmarks.md"
 )
-
-// passes has the folder and the arguments of go test for each table. Short turns, and many,
-// cancel out the most drift.
-var passes = map[string]string{
-	"Checkout":         ". -benchtime 30ms -rounds 30",
-	"Keys":             ". -benchtime 50ms -rounds 6",
-	"Waiters":          ". -benchtime 100ms -rounds 6",
-	"Bystanders":       ". -benchtime 1x -rounds 6",
-	"WaitingKeys":      ". -benchtime 1x -rounds 9",
-	"Connect":          ". -benchtime 50ms -rounds 20",
-	"MySQLQuery":       ". -benchtime 50ms -rounds 40",
-	"MongoQuery":       ". -benchtime 50ms -rounds 20",
-	"Prepared":         ". -benchtime 100ms -rounds 15",
-	"KeyMemory":        ". -benchtime 1x -rounds 3",
-	"Churn":            ". -benchtime 1x",
-	"InfoLock":         ". -benchtime 1x -rounds 3",
-	"ThousandConnects": ". -benchtime 1x",
-	"Tenants":          ". -benchtime 1x -rounds 3",
-	"Harm":             ". -benchtime 1x",
-	"Load":             ". -benchtime 1x",
-	"Overload":         ". -benchtime 1x",
-	"TenantCount":      ". -benchtime 1x -rounds 3",
-	"Moves":            ". -benchtime 1x -rounds 6",
-	"RoutedKeys":       ". -benchtime 100000x -rounds 9",
-	"MongoTenants":     ". -benchtime 150ms -rounds 16",
-	"MongoOverload":    ". -benchtime 1x",
-	"Failover":         ". -benchtime 1x",
-	"FanOut":           "../scope -benchtime 1x -count 3",
-	"Scan":             "../drivers/mysql/internal/scan -benchtime 100ms -count 6",
-}
 
 func main() {
 	reuse := flag.Bool("reuse", false, "report on the last run instead of making a new one")
@@ -66,35 +35,17 @@ func main() {
 	if len(names) == 0 {
 		names = all
 	}
+	var failures error
 	if !*reuse {
-		if err := measure(names); err != nil {
-			log.Fatal(err)
-		}
+		// A table that fails must not cost the figures of the others.
+		names, failures = measure(names)
 	}
-	if err := report(names); err != nil {
-		log.Fatal(err)
+	if len(names) > 0 {
+		failures = errors.Join(failures, report(names))
 	}
-}
-
-func measure(names []string) error {
-	var raw bytes.Buffer
-	for _, name := range names {
-		dir, args, _ := strings.Cut(passes[name], " ")
-		pattern := "^Benchmark" + name + "$"
-		if name == "Harm" {
-			pattern = "^BenchmarkHarm" // Each row is a benchmark.
-		}
-		cmd := exec.Command("go", strings.Fields("test -C "+dir+" -run ^$ -bench "+pattern+" "+args)...)
-		cmd.Stdout, cmd.Stderr = io.MultiWriter(&raw, os.Stdout), os.Stderr
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("table %s: %w", name, err)
-		}
-		// The testing package numbers repeated names; benchstat needs them equal.
-		if err := os.WriteFile(rawFile, regexp.MustCompile(`#\d+`).ReplaceAll(raw.Bytes(), nil), 0o644); err != nil {
-			return err
-		}
+	if failures != nil {
+		log.Fatal(failures)
 	}
-	return nil
 }
 
 func report(names []string) error {

@@ -55,7 +55,7 @@ var tables = map[string][]column{
 	},
 	"KeyMemory": {{head: "Idle keys"}, figure("Bytes each, with one connection", "pconn", "B/key")},
 	"Waiters":   {{head: "Waiters"}, ns("Hand-off", "pconn"), figure("Bytes each, with its goroutine", "pconn", "B/waiter")},
-	"Churn":     {{head: "Come and gone"}, figure("Bytes left at once", "pconn", "B-at-once"), figure("A minute later", "pconn", "B-after-a-minute")},
+	"Churn":     {{head: "Come and gone"}, figure("Bytes left", "pconn", "B-at-once")},
 	"InfoLock":  {{head: "Registry"}, {"Longest wait for the lock during a scrape, µs", "pconn", "", "sec-held", 1e6}},
 	"Connect":   {{head: "Database"}, us("Bare ping", "plain"), us("`Connect` and `Close`", "pconn"), ratio("Ratio", "pconn", "plain")},
 	"MySQLQuery": {
@@ -72,7 +72,24 @@ var tables = map[string][]column{
 		{head: "Load"}, us("`mongo.Client`", "plain"), ratio("pconn, pinging always", "plain", "pconn"),
 		ratio("With `PingAfter`", "plain", "PingAfter"), ratio("On a held `Share`", "plain", "Share"),
 	},
-	"Moves": {{head: "2,000 tenants over TLS"}, us("The peer", "plain"), us("With `reuse`", "pconn"), ratio("Speed-up", "plain", "pconn")},
+	"Moves":  {{head: "2,000 tenants over TLS"}, us("The peer", "plain"), us("With `reuse`", "pconn"), ratio("Speed-up", "plain", "pconn")},
+	"Router": {{head: "2,000 routed tenants"}, us("The peer", "plain"), us("The router", "pconn"), ratio("Throughput ÷ the peer's", "plain", "pconn")},
+	"Neighbours": {
+		{head: "Slow tenants"}, figure("Quiet one served, plain, %", "plain", "quiet-%"), figure("pconn", "pconn", "quiet-%"),
+		figure("Its p99, plain, ms", "plain", "p99-ms"), figure("pconn", "pconn", "p99-ms"),
+		figure("Slow ones served, plain, %", "plain", "noisy-%"), figure("pconn", "pconn", "noisy-%"),
+	},
+	"LargestTenant": {
+		{head: "Offered"}, figure("Largest served, plain, %", "plain", "largest-%"), figure("pconn", "pconn", "largest-%"),
+		figure("Others served, plain, %", "plain", "others-%"), figure("pconn", "pconn", "others-%"),
+	},
+	"Relocation": {
+		{head: "Way to move"}, figure("Writes failed", "pconn", "failed"), figure("Lost", "pconn", "lost"), figure("Slowest, ms", "pconn", "slowest-ms"),
+	},
+	"BusyFailover": {
+		{head: "Event"}, figure("Failed, plain", "plain", "failed"), figure("pconn", "pconn", "failed"),
+		figure("p99, plain, ms", "plain", "p99-ms"), figure("pconn", "pconn", "p99-ms"),
+	},
 	"RoutedKeys": {
 		{head: "Routed tenants"}, ns("A checkout among 1,000", "few"), ns("Among all", "many"), ratio("Speed ÷ that among 1,000", "few", "many"),
 		figure("Bytes for each idle tenant", "idle", "B/tenant"), figure("Goroutines added by all", "idle", "goroutines"),
