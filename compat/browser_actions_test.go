@@ -92,6 +92,10 @@ func TestBrowserFindsTheCulpritCapsItAndSeesTheOthersRecover(t *testing.T) {
 	server.Eventually(t, "the victim is served", func() bool { return s.reg.Info().Waiting == 0 })
 	s.AwaitText(".calm", "No caller waits")
 	s.AwaitText(".card[data-gone]", "The budget of db:1 is full")
+	// Once the reader has let go of it, and a minute has passed, the past problem makes way.
+	s.Aim(browser.Find("h1", ""))
+	browser.Eval[struct{}](s.Page, `document.activeElement.blur(); Date.now = (real => () => real() + 60000)(Date.now)`)
+	s.Await(`!document.querySelector("#problems .card")`)
 
 	s.Click(buttonIn("#rules", "capped", "Change"))
 	s.Await(string(control("limit")) + `.value === "4"`)

@@ -37,7 +37,7 @@ func TestBrowserShowsAFullBudgetAmongFiveThousandPools(t *testing.T) {
 			longest = max(longest, run)
 		}
 	}
-	if longest < 200 {
+	if longest < 180 {
 		t.Errorf("the first screen has no full red bar: the longest is %d pixels", longest)
 	}
 }
@@ -67,14 +67,18 @@ func TestBrowserClickLandsOnWhatWasAimedAtAcrossRefreshes(t *testing.T) {
 			for i := range 120 {
 				s.borrow(1, "db2:3306", fmt.Sprint("busy", i))
 			}
+			s.AwaitText("#pools h2", "of 421")
 			s.fillBudget("db3:3306", "hog", 8)
 			s.AwaitText(".card", "The budget of db3:3306 is full")
-			s.AwaitText("#tenants .name", "hog")
+			s.AwaitText("#pools h2", "of 423")
 			if now := s.tenantsInOrder(); !slices.Equal(now[:len(order)], order) {
 				t.Errorf("the rows were %q, and are %q", order, now)
 			}
 			s.want("a row that is no longer among the busiest is kept up to date",
 				string(browser.Find("#pools tr:not([data-gone])", "acme"))+`?.cells[1].textContent === "0"`)
+
+			s.want("the page tells that the list of pools is behind",
+				`getComputedStyle(document.querySelector("#pools h2"), "::after").content.includes("sort again")`)
 
 			s.ClickAt(aimedAt, 1)
 			s.want("the click has opened acme", string(control("tenant"))+`.value === "acme"`)

@@ -49,7 +49,7 @@ func (b button) Fields() (string, error) {
 // Key leaves the limit out, so that a button stays the same while its suggestion follows the figures.
 func (b button) Key() string {
 	t := b.target
-	return keyOf(b.Action, t.match.identity(), t.Name, t.ID, fmt.Sprint(t.Fleet != nil && *t.Fleet))
+	return keyOf(b.Action, t.identity(), t.Name, t.ID, fmt.Sprint(t.Fleet != nil && *t.Fleet))
 }
 
 func capButton(p poolRow, sockets int) button {

@@ -82,7 +82,9 @@ function showFields() {
   const present = findPresentValues();
   for (const [name, kind] of Object.entries(numbers)) {
     const value = present?.[name];
-    const now = value === undefined ? "" : `Now ${value}. `;
+    const knowsCaps = field("verb").value === "cap" && presentValues !== null;
+    const whenAbsent = knowsCaps ? "Now no cap. " : "";
+    const now = value === undefined ? whenAbsent : `Now ${value}. `;
     labelOf(name).querySelector("small").textContent = `${now}Type ${describe(kind)}.`;
     const wanted = value ?? field(name).defaultValue;
     if (!edited.has(name) && field(name).value !== wanted) {

@@ -10,10 +10,31 @@ function updateInPlace(next) {
   const topBefore = anchor?.getBoundingClientRect().top;
   keepHeights();
   updateNode(main, next);
+  dropPastProblems(anchor);
   if (anchor?.isConnected) {
     const shift = anchor.getBoundingClientRect().top - topBefore;
     if (Math.abs(shift) >= 0.5) {
       scrollBy(0, shift);
+    }
+  }
+}
+
+// A problem that has gone stays for so long. If all stayed, they would push the present ones off the screen.
+const pastProblemMs = 30000;
+const goneSince = new WeakMap();
+
+// dropPastProblems waits while that would move something that the reader is aiming at.
+function dropPastProblems(anchor) {
+  const section = byId("problems");
+  const isScrolledAway = section.getBoundingClientRect().bottom < 0;
+  const mayDrop = anchor === undefined || isScrolledAway;
+  for (const card of section.querySelectorAll(".card")) {
+    if (!card.hasAttribute("data-gone")) {
+      goneSince.delete(card);
+    } else if (!goneSince.has(card)) {
+      goneSince.set(card, Date.now());
+    } else if (mayDrop && Date.now() - goneSince.get(card) > pastProblemMs && !card.matches(":hover, :focus-within")) {
+      card.remove();
     }
   }
 }
@@ -120,8 +141,13 @@ function updateList(list, next) {
     }
   }
   for (const [key, row] of wanted) {
-    if (!present.has(key) && makeRoom(list)) {
+    if (present.has(key)) {
+      continue;
+    }
+    if (makeRoom(list)) {
       list.append(row);
+    } else {
+      list.dataset.full = "";
     }
   }
 }
