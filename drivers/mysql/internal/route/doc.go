@@ -4,9 +4,12 @@
 //
 //	driver.go    what it needs of the driver
 //	cluster.go   what all sources of one list share, under one mutex
-//	call.go      one checkout: choose a host, borrow, check the choice, fall back
+//	call.go      one checkout, and its waiting
+//	choose.go    which host a caller visits next
+//	outcome.go   the end of a visit: check the choice, or fall back
 //	watch.go     the time during which the hosts are read, and when a reading is due
-//	watcher.go   the reading of one host, and the choice of an account for that
+//	watcher.go   when one host is read, and with which account
+//	attempt.go   one reading, and what follows from it
 //	refusals.go  the passwords that must not be tried again
 //	pulse.go     what tenants find out about a server in passing
 //	roles/       every rule about roles and lag, with no lock, clock or I/O
