@@ -111,8 +111,8 @@ func TestStayingSaturatesTheBudgetUntilInterrupted(t *testing.T) {
 		}
 		type problem struct{ Kind string }
 		status, err := call[struct{ Problems []problem }](ctx, address[1], "GET /status?format=json")
-		if err != nil || !slices.Contains(status.Problems, problem{"server_budget_full"}) {
-			return fmt.Errorf("the reports fill no budget: %v (%v)", status, err)
+		if err != nil || !slices.Contains(status.Problems, problem{"headroom"}) {
+			return fmt.Errorf("no slow tenant waits at the headroom: %v (%v)", status, err)
 		}
 		return nil
 	})

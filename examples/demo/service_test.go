@@ -60,6 +60,9 @@ func testTenantsKeepTheirOwnData(t *testing.T, s *stack) {
 	expectCount(t, s.mysqlB, "shop_b_acme.orders", 3)
 	expect(t, admin, "POST /tenants/acme/move?shard=a", `200 {"acme":"a"}`)
 	expectCount(t, s.mysqlA, "shop_a_acme.orders", 3)
+	if log := s.service.Log(); strings.Contains(log, "reuse is set") {
+		t.Errorf("pconn warns of the service's settings:\n%s", log)
+	}
 }
 
 func testBadRequestsAreRefused(t *testing.T, s *stack) {

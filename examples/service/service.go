@@ -29,8 +29,8 @@ const (
 // A service keeps each tenant's orders in a database of its own on one of the MySQL servers, which
 // are called shards, and its visits in a database of its own on MongoDB.
 type service struct {
-	registry *pool.Registry           // owns every connection
-	shards   map[string]*mysql.Source // by name
+	registry *pool.Registry   // owns every connection
+	shards   map[string]shard // by name
 	mongo    *mongo.Source
 	catalog  catalog
 	probe    *sql.DB // for the readiness probe
@@ -40,6 +40,24 @@ type service struct {
 
 	// placing lets operators add or move one tenant at a time.
 	placing sync.Mutex
+}
+
+type shard struct {
+	tenants *mysql.Source // from which the tenants' sources are derived
+	server  *sql.DB       // has no database selected
+}
+
+func newShard(dsn string, options pool.Options) (shard, error) {
+	// With ReuseDatabases, a tenant takes over another's idle connection instead of dialing.
+	tenants, err := mysql.New(mysql.Config{DSN: dsn, Reuse: mysql.ReuseDatabases, Pool: options})
+	if err != nil {
+		return shard{}, err
+	}
+	server, err := mysql.New(mysql.Config{DSN: dsn, Pool: options})
+	if err != nil {
+		return shard{}, err
+	}
+	return shard{tenants: tenants, server: server.OpenDB()}, nil
 }
 
 // newService dials nothing.
@@ -56,12 +74,10 @@ func newService(shardDSNs map[string]string, mongoURI string) (*service, error) 
 		return nil, err
 	}
 
-	s := &service{registry: registry, shards: map[string]*mysql.Source{}}
+	s := &service{registry: registry, shards: map[string]shard{}}
 	options := pool.Options{Registry: registry, MaxOpen: tenantMaxOpen, WaitTimeout: waitTimeout}
 	for name, dsn := range shardDSNs {
-		// With ReuseDatabases, a tenant takes over another's idle connection instead of dialing.
-		s.shards[name], err = mysql.New(mysql.Config{DSN: dsn, Reuse: mysql.ReuseDatabases, Pool: options})
-		if err != nil {
+		if s.shards[name], err = newShard(dsn, options); err != nil {
 			return nil, fmt.Errorf("shard %s: %w", name, err)
 		}
 	}
@@ -75,7 +91,7 @@ func newService(shardDSNs map[string]string, mongoURI string) (*service, error) 
 		return nil, err
 	}
 	s.probe = probe.OpenDB()
-	s.catalog = catalog{s.shards[catalogShard].OpenDB()}
+	s.catalog = catalog{s.shards[catalogShard].server}
 	s.orders = mysql.NewRouter(s.findOrders).OpenDB()
 	s.visits = mongo.NewRouter(s.findVisits)
 	return s, nil
@@ -91,11 +107,11 @@ func (s *service) findOrders(ctx context.Context, tenant string) (*mysql.Source,
 }
 
 func (s *service) ordersOn(shard, tenant string) (*mysql.Source, error) {
-	server, ok := s.shards[shard]
+	found, ok := s.shards[shard]
 	if !ok {
 		return nil, errUnknownShard
 	}
-	return server.Tenant(mysql.Tenant{Database: ordersDatabase(shard, tenant)})
+	return found.tenants.Tenant(mysql.Tenant{Database: ordersDatabase(shard, tenant)})
 }
 
 // ordersDatabase has the shard in its name, so that two shards can be on one server.
@@ -110,5 +126,9 @@ func (s *service) findVisits(ctx context.Context, tenant string) (*mongo.Source,
 
 // close closes every connection, and waits for those in use until ctx ends.
 func (s *service) close(ctx context.Context) error {
-	return errors.Join(s.orders.Close(), s.catalog.db.Close(), s.probe.Close(), s.registry.Shutdown(ctx))
+	err := errors.Join(s.orders.Close(), s.probe.Close())
+	for _, shard := range s.shards {
+		err = errors.Join(err, shard.server.Close())
+	}
+	return errors.Join(err, s.registry.Shutdown(ctx))
 }

@@ -69,8 +69,7 @@ func (s *service) createDatabase(ctx context.Context, tenant, shard string) erro
 		return err
 	}
 	defer db.Close()
-	server := s.shards[shard].OpenDB()
-	defer server.Close()
+	server := s.shards[shard].server
 	if _, err := server.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS "+ordersDatabase(shard, tenant)); err != nil {
 		return err
 	}
