@@ -48,7 +48,7 @@ func BenchmarkMongoOverload(b *testing.B) {
 		hangUp bool
 		by     string
 	}{{2, false, "deadline"}, {5, false, "deadline"}, {2, true, "cancellation"}} {
-		compare(fmt.Sprintf("4 connections, %v times the capacity, by %s: share of it served", c.times, c.by), byConnect, func(b *testing.B, open func(string) op) float64 {
+		compare(fmt.Sprintf("%v times the capacity, by %s: part served", c.times, c.by), byConnect, func(b *testing.B, open func(string) op) float64 {
 			do := open(uri + "?maxPoolSize=4")
 			crowd(b, 4, 20, do)
 			start := time.Now()

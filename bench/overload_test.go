@@ -150,7 +150,7 @@ func BenchmarkOverload(b *testing.B) {
 		return served / l.For.Seconds()
 	})
 
-	compare("Nested queries and a stall: failed of the 900 that come from one deadline after it", func(s stack) float64 {
+	compare("Nested queries and a stall: failed of 900, from 2 s after it", func(s stack) float64 {
 		dbs, start := s.tenants(20, "t", pool.Options{}), time.Now()
 		var failed atomic.Int64
 		offer(load.Plan{PerSecond: 300, For: 6 * time.Second, Deadline: 2 * time.Second}, anyOf(dbs, func(db *sql.DB) op {
@@ -174,7 +174,7 @@ func BenchmarkOverload(b *testing.B) {
 	})
 
 	quiet := load.Plan{PerSecond: 37, For: 3 * time.Second, Deadline: time.Second}
-	compare("A batch job over 150 tenants, in a class: an interactive request's wait, ms", func(s stack) float64 {
+	compare("A batch class over 150 tenants: a request's wait, ms", func(s stack) float64 {
 		batch := s.class("batch", pool.Class{Max: 20, Priority: -1})
 		return meanWait(load.Plan{PerSecond: 1000, For: 3 * time.Second, Deadline: time.Second}, anyOf(s.tenants(150, "t", pool.Options{}), query),
 			load.Plan{PerSecond: 1000, Deadline: time.Second}, anyOf(s.tenants(150, "t", batch), slow))

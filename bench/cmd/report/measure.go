@@ -46,7 +46,6 @@ var passes = map[string]string{
 	"MongoOverload":    ". -test.benchtime 1x",
 	"Failover":         ". -test.benchtime 1x",
 	"FanOut":           "../scope -test.benchtime 1x -test.count 3",
-	"Scan":             "../drivers/mysql/internal/scan -test.benchtime 100ms -test.count 6",
 }
 
 // The testing package numbers repeated names, and benchstat needs them equal.

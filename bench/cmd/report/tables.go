@@ -28,7 +28,7 @@ func ratio(head, impl, over string) column  { return column{head, impl, over, se
 
 // tables are by benchmark. The first column's head is the name of the rows.
 var tables = map[string][]column{
-	"Harm": {{head: "Situation"}, figure("Today's stack", "plain", "harm"), figure("pconn", "pconn", "harm")},
+	"Harm": {{head: "Situation"}, figure("Plain", "plain", "harm"), figure("pconn", "pconn", "harm")},
 	"Tenants": {
 		{head: "Tenants"}, figure("`database/sql`, errors", "plain", "errors"), figure("Semaphore, errors", "semaphore", "errors"),
 		figure("pconn, errors", "pconn", "errors"), ms("Semaphore", "semaphore"), ms("pconn", "pconn"),
@@ -56,7 +56,7 @@ var tables = map[string][]column{
 	"KeyMemory": {{head: "Idle keys"}, figure("Bytes each, with one connection", "pconn", "B/key")},
 	"Waiters":   {{head: "Waiters"}, ns("Hand-off", "pconn"), figure("Bytes each, with its goroutine", "pconn", "B/waiter")},
 	"Churn":     {{head: "Come and gone"}, figure("Bytes left", "pconn", "B-at-once")},
-	"InfoLock":  {{head: "Registry"}, {"Longest wait for the lock during a scrape, µs", "pconn", "", "sec-held", 1e6}},
+	"InfoLock":  {{head: "Registry"}, {"Longest lock wait during a scrape, µs", "pconn", "", "sec-held", 1e6}},
 	"Connect":   {{head: "Database"}, us("Bare ping", "plain"), us("`Connect` and `Close`", "pconn"), ratio("Ratio", "pconn", "plain")},
 	"MySQLQuery": {
 		{head: "Load"}, us("`database/sql`", "plain"), ratio("The same with a ping first", "plain", "plain-pinging"),
@@ -104,7 +104,6 @@ var tables = map[string][]column{
 		ms("With `PingAfter`", "PingAfter"), ratio("Speed-up", "plain", "PingAfter"),
 	},
 	"FanOut": {{head: "Work"}, figure("Time ÷ the slowest query's", "pconn", "x-slowest")},
-	"Scan":   {{head: "Statement"}, {"MB/s", "pconn", "", "B/s", 1e-6}, figure("Allocations", "pconn", "allocs/op")},
 }
 
 var block = regexp.MustCompile(`(?s)<!-- figures:(\w+) -->\n.*?<!-- end -->`)
