@@ -162,8 +162,7 @@ func (p *plan) carryOutInFleet(ctx context.Context, operator string) (answer, er
 	case errors.Is(err, fleetrule.ErrNoRule):
 		p.nothingToLift("such rule")
 	case errors.Is(err, fleetrule.ErrLagging):
-		return answer{}, reworded{fmt.Sprintf("the fleet has been told to %s %s, but %s. %s",
-			strings.ToLower(p.verb.do), p.object, inPlainWords(err), p.adviceOnLag()), err}
+		return answer{}, reworded{inPlainWords(err) + ". " + p.adviceOnLag(), err}
 	case errors.Is(err, fleetrule.ErrUnreachable), errors.Is(err, context.DeadlineExceeded):
 		return answer{}, reworded{fmt.Sprintf("%s. The change may or may not be stored, so look at the fleet's rules. If it cannot wait, act on this process alone",
 			inPlainWords(err)), fleetrule.ErrUnreachable}
@@ -185,7 +184,7 @@ func (p *plan) adviceOnLag() string {
 	if p.rule.Kind == fleetrule.Pause && !p.lifts {
 		return "Do not restart the server yet"
 	}
-	return "The change stands, and the page lists the processes that lag"
+	return "The page lists the processes that lag"
 }
 
 func (p *plan) answer(headline, reach, ending string) answer {
