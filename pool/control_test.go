@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pconn/pconn/internal/fleetrule"
 	"github.com/pconn/pconn/internal/testing/must"
 	"github.com/pconn/pconn/keyhash"
 	"github.com/pconn/pconn/pool"
@@ -226,6 +227,18 @@ func TestAPauseSaysWhatHasNotDrained(t *testing.T) {
 		is(r, r.reg.Pause(r.within(time.Second), "db"), context.DeadlineExceeded, "1 sockets", "Registry.Kill")
 		time.AfterFunc(time.Second, func() { equal(r, "error", r.reg.Resume("db"), nil) })
 		is(r, r.reg.Pause(r.Context(), "db"), nil, "resumed")
+	})
+}
+
+func TestAPauseOfAnAddressNamesThePoolsThatReachItUnderAnotherName(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		must.OK(r, query(r.Context(), r.pool("a", new(fake), pool.Options{Server: "main"}), 0))
+		drain := r.impose(fleetrule.Rule{Kind: fleetrule.Pause, Match: firstDB})
+		is(r, drain(r.Context()), nil, `"main"`)
+		is(r, r.reg.Pause(r.Context(), "db:1"), nil, `"main"`)
+
+		must.OK(r, r.reg.Pause(r.Context(), "main"))
+		must.OK(r, r.reg.Pause(r.Context(), "db:1"))
 	})
 }
 

@@ -202,5 +202,5 @@ func (e *enforcer) drainPause(ctx context.Context, pause *fleetrule.Rule) error 
 	case open > 0:
 		return fmt.Errorf("%d sockets are still open: %w", open, ctx.Err())
 	}
-	return nil
+	return e.reg.checkNoOtherNameReaches(pause.Match.Server)
 }

@@ -37,11 +37,28 @@ func (r *Registry) Pause(ctx context.Context, name string) error {
 	})
 	switch {
 	case open == 0:
+		if err := r.checkNoOtherNameReaches(name); err != nil {
+			return fmt.Errorf("pconn: %s is paused, but %w", name, err)
+		}
 		return nil
 	case resumed:
 		return fmt.Errorf("pconn: %s was resumed before its last %d sockets were closed", name, open)
 	}
 	return fmt.Errorf("pconn: %s is paused, but %d sockets are still open; wait longer, or end their leases with Registry.Kill: %w", name, open, ctx.Err())
+}
+
+// checkNoOtherNameReaches follows the drain of a pause. Pools that dial the address may count under
+// another name, from their Options.Server, and then the pause has not stopped them.
+func (r *Registry) checkNoOtherNameReaches(address string) error {
+	r.lock()
+	defer r.unlock()
+	paused := Match{Server: address}
+	for _, p := range r.matchingLocked(paused) {
+		if !paused.coversServer(p.server.name) && !p.server.isPausedLocked() {
+			return fmt.Errorf("pools still reach it as the server %q; pause that name", p.server.name)
+		}
+	}
+	return nil
 }
 
 // Resume ends a server's pause, and its back-off. A fleet's pause stays, and it is an error if there

@@ -101,7 +101,10 @@ func TestInvalidSettingsAreNamed(t *testing.T) {
 	_, err = pool.For(keyhash.Key{Driver: "x", PersistID: "a"}, intConnector{}, pool.Options{PersistID: "b"})
 	is(t, err, nil, "persist id")
 	is(t, pool.Default().SetServerLimit("db:1", -2), nil, "limit is -2")
-	for _, name := range []string{"mysql://app:hunter2@db/shop", "mongodb://db:1", "db:1/shop", "tcp(db:1)", "unix(/tmp/db.sock)"} {
+	for _, name := range []string{
+		"mysql://app:hunter2@db/shop", "mongodb://db:1", "db:1/shop", "tcp(db:1)", "unix(/tmp/db.sock)",
+		"app:hun/ter2@tcp(db:1)/shop", "app:hun,te/r2@db/shop", "host=db password = hunter2", "Server=db;Uid=app;Pwd=hunter2",
+	} {
 		is(t, pool.Default().SetServerLimit(name, 1), nil, "connection string")
 	}
 }

@@ -9,8 +9,12 @@ import (
 	"github.com/pconn/pconn/internal/hostlist"
 )
 
-// connectionString matches a scheme, credentials, a network or a database.
-var connectionString = regexp.MustCompile(`://|^[^/]+@|^\w+\(|^[^/]*:\d+/`)
+var (
+	// connectionString matches an address that has a scheme, a user, a network or a database.
+	connectionString = regexp.MustCompile(`://|^[^/]+@|^\w+\(|^[^/]*:\d+/`)
+	// withPassword is for the whole name, since a password may have commas and slashes.
+	withPassword = regexp.MustCompile(`(?is)^[^/]*:.*@|\b(password|pwd)\s*=`)
+)
 
 // serverName returns the canonical form of a name that a user gave.
 func (v *validator) serverName(name string) string {
@@ -22,7 +26,7 @@ func (v *validator) serverName(name string) string {
 	switch {
 	case addresses[0] == "":
 		v.fail("the server's name is empty or lists an empty host")
-	case slices.ContainsFunc(addresses, connectionString.MatchString):
+	case withPassword.MatchString(name), slices.ContainsFunc(addresses, connectionString.MatchString):
 		v.fail(`the server's name looks like a connection string; give only its address, such as "db.example:3306"`)
 	}
 	return strings.Join(addresses, ",")
