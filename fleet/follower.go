@@ -28,9 +28,10 @@ type follower struct {
 	book    *rulebook.Book
 	applier *applier
 
-	told    rulebook.Progress // what the key holds; the zero value if it is not known to exist
-	written int64             // the revision of the key's last write, or 0
-	healthy bool
+	told     rulebook.Progress // what the key holds; the zero value if it is not known to exist
+	written  int64             // the revision of the key's last write, or 0
+	deletion watch             // on the key, without which no call would wait for this process
+	healthy  bool
 }
 
 func newFollower(client *clientv3.Client, reg *pool.Registry, cfg FollowConfig, a *applier) *follower {
@@ -91,6 +92,7 @@ func (f *follower) run(ctx context.Context, closing <-chan struct{}) error {
 
 func (f *follower) stop() {
 	f.link.closeStreams()
+	f.deletion.unwatch()
 	f.applier.stop()
 }
 
@@ -132,7 +134,6 @@ func (f *follower) connect(ctx context.Context) error {
 		if !alive {
 			f.log.Warn("pconn: this process's lease in etcd expired, so calls did not wait for it; it is reading its fleet's rules again")
 			l.lease = clientv3.NoLease
-			l.unwatch()
 		}
 	}
 	if l.lease == clientv3.NoLease {
@@ -141,13 +142,17 @@ func (f *follower) connect(ctx context.Context) error {
 		}
 		f.told, f.written = rulebook.Progress{}, 0
 	}
-	if f.written == 0 {
-		if err := f.tell(ctx, rulebook.Progress{Version: rulebook.Version, Process: f.name}); err != nil {
-			return err
-		}
-	}
 	if l.events != nil {
 		return nil
+	}
+	// Until the book has been read, the key claims nothing.
+	err := f.tell(ctx, rulebook.Progress{Version: rulebook.Version, Process: f.name})
+	if err != nil {
+		return err
+	}
+	f.deletion.unwatch()
+	if f.deletion, err = l.startWatch(ctx, f.key, clientv3.WithFilterPut(), clientv3.WithRev(f.written+1)); err != nil {
+		return err
 	}
 	got, err := l.readAndWatch(ctx)
 	if err != nil {
@@ -235,6 +240,10 @@ func (f *follower) wait(ctx context.Context, d time.Duration, closing <-chan str
 	case <-shutDown:
 	case drained := <-f.applier.drained:
 		f.applier.noteDrained(drained)
+	case <-f.deletion.events: // The key is gone, or its watch has failed.
+		f.told = rulebook.Progress{}
+		f.deletion.unwatch()
+		f.link.unwatch()
 	case changes, ok := <-f.link.events:
 		if !ok || changes.Err() != nil {
 			f.link.unwatch() // Its history was compacted, or etcd has no leader.

@@ -23,8 +23,7 @@ type link struct {
 	renewed time.Time        // when the last answered renewal was sent; the lease lives for ttl from then
 	renewer renewer
 
-	events    clientv3.WatchChan // or nil
-	stopWatch context.CancelFunc
+	watch // on the folder
 }
 
 func newLink(client *clientv3.Client, folder string, ttl time.Duration) link {
@@ -55,18 +54,23 @@ func (l *link) renewalIsDue() bool {
 	return l.lease != clientv3.NoLease && (l.events == nil || !time.Now().Before(l.nextRenewal()))
 }
 
-// renewLease tells whether etcd still has the lease.
+// renewLease tells whether etcd still has the lease. It ends the watch if etcd may have lost its data,
+// or have been restored from a backup, since the watch would then wait for a revision far ahead.
 func (l *link) renewLease(ctx context.Context) (alive bool, err error) {
 	ctx, cancel := l.call(ctx)
 	defer cancel()
 	sent := time.Now()
-	if alive, err = l.renewer.renew(ctx, l.lease); err != nil {
+	answer, err := l.renewer.renew(ctx, l.lease)
+	if err != nil {
 		return false, fmt.Errorf("renewing the lease in etcd: %w", err)
 	}
-	if alive {
+	if answer.alive {
 		l.renewed = sent
 	}
-	return alive, nil
+	if !answer.alive || answer.reconnected {
+		l.unwatch()
+	}
+	return answer.alive, nil
 }
 
 // revoke removes the keys that are attached to the lease.
@@ -91,23 +95,36 @@ func (l *link) readAndWatch(ctx context.Context) (*clientv3.GetResponse, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reading the fleet from etcd: %w", err)
 	}
+	l.watch, err = l.startWatch(ctx, l.folder, clientv3.WithPrefix(), clientv3.WithRev(got.Header.Revision+1))
+	return got, err
+}
+
+// watch has a nil channel unless it is running.
+type watch struct {
+	events clientv3.WatchChan
+	cancel context.CancelFunc
+}
+
+// startWatch uses ctx only for the start.
+func (l *link) startWatch(ctx context.Context, key string, options ...clientv3.OpOption) (watch, error) {
+	ctx, cancel := l.call(ctx)
+	defer cancel()
 	// Watch blocks until etcd answers, and its context must outlive this call.
 	// Watches with the same metadata share a stream, whose token may have expired.
 	apart := metadata.AppendToOutgoingContext(l.client.Ctx(), "pconn-watch", rand.Text())
 	watching, stop := context.WithCancel(clientv3.WithRequireLeader(apart))
 	inTime := context.AfterFunc(ctx, stop)
-	events := l.client.Watch(watching, l.folder, clientv3.WithPrefix(), clientv3.WithRev(got.Header.Revision+1))
+	events := l.client.Watch(watching, key, options...)
 	if !inTime() {
-		return nil, fmt.Errorf("watching the fleet in etcd: %w", ctx.Err())
+		return watch{}, fmt.Errorf("watching the fleet in etcd: %w", ctx.Err())
 	}
-	l.events, l.stopWatch = events, stop
-	return got, nil
+	return watch{events, stop}, nil
 }
 
-func (l *link) unwatch() {
-	if l.events != nil {
-		l.stopWatch()
-		l.events = nil
+func (w *watch) unwatch() {
+	if w.events != nil {
+		w.cancel()
+		w.events = nil
 	}
 }
 

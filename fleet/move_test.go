@@ -270,3 +270,19 @@ func TestAProcessThatWasCutOffDuringAMoveMeetsTheFenceAndThenRoutesAnew(t *testi
 		t.Errorf("the new server has %v", orders)
 	}
 }
+
+func TestAProcessThatFollowsAgainAfterAMoveRoutesAnew(t *testing.T) {
+	t.Parallel()
+	c, h, ctx := newFollowers(t), newHomes(t), t.Context()
+	mover, web := c.node().follow("mover"), c.node().follow("web")
+	db := routedBy(h.catalog, web.reg)
+	defer db.Close()
+	must.OK(t, insert(ctx, db, "before"))
+	must.OK(t, web.rules.Close(ctx))
+
+	release := must.Get(mover.rules.Hold(ctx, acme))(t)
+	h.move()
+	must.OK(t, release(ctx))
+	web.follow("web")
+	must.OK(t, insert(ctx, db, "after"))
+}

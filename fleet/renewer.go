@@ -27,18 +27,25 @@ type renewer struct {
 	stop   context.CancelFunc
 }
 
-// renew tells whether etcd still has the lease.
-func (r *renewer) renew(ctx context.Context, lease clientv3.LeaseID) (alive bool, err error) {
-	if time.Since(r.opened) > r.maxAge {
-		r.close()
-	}
-	// A stream that broke between two renewals says nothing of etcd's present state.
+// renewal is etcd's answer.
+type renewal struct {
+	alive bool // etcd still has the lease
+	// reconnected tells that the stream had broken since the last renewal.
+	reconnected bool
+}
+
+func (r *renewer) renew(ctx context.Context, lease clientv3.LeaseID) (answer renewal, err error) {
 	reused := r.stream != nil
-	alive, err = r.exchange(ctx, lease)
-	if err != nil && reused && ctx.Err() == nil {
-		alive, err = r.exchange(ctx, lease)
+	answer.alive, err = r.exchange(ctx, lease)
+	// A stream that broke between two renewals says nothing of etcd's present state.
+	answer.reconnected = err != nil && reused && ctx.Err() == nil
+	// An old stream is replaced at once, so that there is always one that would show a break.
+	isOld := err == nil && time.Since(r.opened) > r.maxAge
+	if answer.reconnected || isOld {
+		r.close()
+		answer.alive, err = r.exchange(ctx, lease)
 	}
-	return alive, clientv3.ContextError(ctx, err)
+	return answer, clientv3.ContextError(ctx, err)
 }
 
 func (r *renewer) exchange(ctx context.Context, lease clientv3.LeaseID) (alive bool, err error) {

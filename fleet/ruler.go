@@ -81,12 +81,7 @@ func (r *ruler) set(ctx context.Context, d draft) (stored bool, processes int, e
 	if err != nil {
 		return false, 0, fmt.Errorf("pconn: %v %w", d.Rule, err)
 	}
-	if processes, err = r.await(ctx, made); err != nil {
-		return true, processes, fmt.Errorf("pconn: %v stands, but %w", d.Rule, err)
-	}
-	if d.Kind == fleetrule.Hold || d.Kind == fleetrule.Pause {
-		err = r.checkStands(ctx, d.Rule)
-	}
+	processes, err = r.awaitRule(ctx, d.Rule, made)
 	return true, processes, err
 }
 
@@ -113,17 +108,29 @@ func (r *ruler) leaseFor(ctx context.Context, rule fleetrule.Rule) (clientv3.Lea
 	return granted.ID, nil
 }
 
-// checkStands follows a drain. A process also stops draining if the rule is lifted, and that must
-// not pass for the signal to move a tenant or restart a server.
-func (r *ruler) checkStands(ctx context.Context, rule fleetrule.Rule) error {
-	got, err := r.client.Get(ctx, r.rules+rule.ID)
-	if err != nil {
-		return fmt.Errorf("pconn: cannot tell whether %v still stands: %w", rule, fromEtcd(err))
+// awaitRule returns once every process has applied a rule. A process also stops draining when the
+// rule is lifted or replaced, and that must not pass for the signal to move a tenant or restart a server.
+func (r *ruler) awaitRule(ctx context.Context, rule fleetrule.Rule, made roster) (processes int, err error) {
+	for {
+		if processes, err = r.await(ctx, made); err != nil {
+			return processes, fmt.Errorf("pconn: %v stands, but %w", rule, err)
+		}
+		if drains := rule.Kind == fleetrule.Hold || rule.Kind == fleetrule.Pause; !drains {
+			return processes, nil
+		}
+		got, err := r.client.Txn(ctx).Then(clientv3.OpGet(r.rules+rule.ID), clientv3.OpGet(r.processes, clientv3.WithPrefix())).Commit()
+		if err != nil {
+			return processes, fmt.Errorf("pconn: cannot tell whether %v still stands: %w", rule, fromEtcd(err))
+		}
+		stored := got.Responses[0].GetResponseRange().Kvs
+		switch {
+		case len(stored) == 0 || hasExpired(rulebook.Decode(rule.ID, stored[0].Value, r.clean)):
+			return processes, fmt.Errorf("pconn: %v was lifted or expired during the call", rule)
+		case stored[0].ModRevision == made.revision:
+			return processes, nil
+		}
+		made = newRoster(stored[0].ModRevision, got.Responses[1].GetResponseRange().Kvs)
 	}
-	if len(got.Kvs) == 0 || hasExpired(rulebook.Decode(rule.ID, got.Kvs[0].Value, r.clean)) {
-		return fmt.Errorf("pconn: %v was lifted or expired during the call", rule)
-	}
-	return nil
 }
 
 func (r *ruler) Lift(ctx context.Context, rule fleetrule.Rule) (processes int, err error) {

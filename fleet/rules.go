@@ -100,7 +100,8 @@ func (r *Rules) Retire(ctx context.Context, m pool.Match) error {
 }
 
 // Hold is [pool.Registry.Hold] in each process. It returns nil once all have drained the keys that
-// match. release has all of them route anew, and lets their callers go on. It may be called again.
+// match. release has all of them route anew, and lets their callers go on. It may be called again,
+// and it works with a context that has already ended, so that a cancelled move leaves no hold.
 //
 // The hold has no expiry and outlives the program, since a release in mid-move would lose writes. It
 // also stands after an error, so release is never nil. If the program has ended without it, find the
@@ -116,6 +117,9 @@ func (r *Rules) Hold(ctx context.Context, m pool.Match) (release func(context.Co
 	stands, _, err := r.ruler.set(ctx, hold)
 	var releasing sync.Mutex
 	return func(ctx context.Context) error {
+		if ctx.Err() != nil {
+			ctx = context.WithoutCancel(ctx)
+		}
 		releasing.Lock()
 		defer releasing.Unlock()
 		existed, _, err := r.ruler.lift(ctx, hold.Rule)

@@ -2,6 +2,8 @@ package fleet_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -112,6 +114,46 @@ func TestAFollowerCatchesUpAfterACompaction(t *testing.T) {
 	link.Heal()
 	job.knows("job", "remote")
 	remote.admits("acme", callers)
+}
+
+// A backup has the leases, so no renewal fails. But its revision is one that the watches have passed.
+func TestMembersAndFollowersCatchUpAfterEtcdIsRestoredFromABackup(t *testing.T) {
+	t.Parallel()
+	data, backup, ctx := filepath.Join(t.TempDir(), "data"), filepath.Join(t.TempDir(), "backup"), t.Context()
+	c := newClusterOn(t, server.Start(t, server.EtcdConfig{Flags: []string{"--data-dir=" + data}}).Addr, 10)
+	c.cfg.TTL = 15 * time.Second
+	var tr traffic
+	link := proxy.Start(t, c.etcd)
+	web := c.nodeVia(link.Addr())
+	web.client = tr.client(t, link.Addr(), "", "")
+	web.join().follow("web").load(20)
+	web.has(10)
+	tr.renews(t, 2)
+	must.OK(t, os.CopyFS(backup, os.DirFS(data)))
+	for range 200 {
+		must.Get(c.admin.Put(ctx, "/elsewhere", ""))(t)
+	}
+	must.OK(t, web.rules.Block(ctx, pool.Match{Tenant: "bolt"}, 0))
+	web.logs("applies a rule")
+	must.OK(t, c.node().join().member.Leave(ctx))
+
+	restored := server.Start(t, server.EtcdConfig{Flags: []string{"--data-dir=" + backup}})
+	link.SetTarget(restored.Addr)
+	link.ResetExisting()
+	job := c.nodeVia(restored.Addr).join().follow("job")
+	job.load(20)
+	web.has(5)
+	server.Eventually(t, "the process has read the restored rules", func() bool { return len(web.state().Rules) == 0 })
+	must.OK(t, job.rules.Block(ctx, acme, 0))
+	web.admits("acme", 0)
+}
+
+func TestAFollowerRestoresItsKey(t *testing.T) {
+	t.Parallel()
+	c := newFollowers(t)
+	web := c.node().follow("web")
+	must.Get(c.admin.Delete(t.Context(), c.cfg.Prefix+"/", clientv3.WithPrefix()))(t)
+	web.knows("web")
 }
 
 func TestAUserWhomEtcdRefusesIsToldAtOnce(t *testing.T) {

@@ -237,6 +237,36 @@ func TestAHoldThatSomebodyLiftsIsNoSignalToMove(t *testing.T) {
 	wantError(t, <-held, "lifted or expired during the call")
 }
 
+func TestAPauseThatAnotherReplacesStillWaitsForTheLastSocket(t *testing.T) {
+	t.Parallel()
+	c, ctx := newFollowers(t), t.Context()
+	first, second, busy := c.node().follow("first"), c.node().follow("second"), c.node().follow("busy")
+	lease := busy.borrow("acme")
+	patient, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	paused := make(chan error, 1)
+	go func() { paused <- first.rules.Pause(patient, dbServer, 0) }()
+	server.Eventually(t, "the pause is stored", func() bool { return len(must.Get(second.rules.List(ctx))(t)) == 1 })
+
+	wantLagging(t, second.rules.Pause(soon(t), dbServer, 0), `"busy"`, "no such process")
+	if len(paused) > 0 {
+		t.Fatalf("with a socket open, the first call returned %v", <-paused)
+	}
+	lease.Release()
+	must.OK(t, <-paused)
+}
+
+func TestAHoldIsReleasedByAContextThatHasEnded(t *testing.T) {
+	t.Parallel()
+	n := newFollowers(t).node().follow("mover")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	release := must.Get(n.rules.Hold(ctx, acme))(t)
+	cancel()
+	must.OK(t, release(ctx))
+	n.admits("acme", callers)
+}
+
 func TestProcessesThatStartAndStopInGoodOrderFailNoCall(t *testing.T) {
 	t.Parallel()
 	c, ctx := newFollowers(t), t.Context()

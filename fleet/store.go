@@ -37,7 +37,9 @@ func (s *store) renew(ctx context.Context) error {
 	alive, err := s.renewLease(ctx)
 	if err == nil && !alive {
 		s.expired = true
-		s.unload() // If etcd has lost its data, the watch waits for a revision far ahead.
+	}
+	if s.events == nil {
+		s.unload()
 	}
 	return err
 }

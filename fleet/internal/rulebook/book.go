@@ -75,7 +75,9 @@ func (b *Book) Load(revision int64, keys []Key) {
 	b.revision = revision
 	if isFirst {
 		b.retiresMade = 0
-	} else if b.head != headBefore {
+	}
+	// This goes for the first load too, since the registry may have routed before it.
+	if b.head != headBefore {
 		b.reloaded = true
 	}
 }

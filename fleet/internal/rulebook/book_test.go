@@ -23,8 +23,8 @@ func TestABookNoticesWhatCameAndWentUnseen(t *testing.T) {
 	} {
 		b := NewBook(clean)
 		b.Load(10, []Key{head(10), retires(3)})
-		if gaps := b.TakeGaps(); gaps != (Gaps{}) {
-			t.Fatalf("a new process has missed %+v", gaps)
+		if gaps := b.TakeGaps(); gaps != (Gaps{Hold: true}) {
+			t.Fatalf("a new process has missed %+v; it may have old routes, but no Retire was meant for it", gaps)
 		}
 		c.happen(b)
 		if gaps, again := b.TakeGaps(), b.TakeGaps(); gaps != c.want || again != (Gaps{}) {
