@@ -3,7 +3,7 @@ module github.com/pconn/pconn/fleet
 go 1.26.0
 
 require (
-	github.com/pconn/pconn v0.0.0-20261229074509-f30d9a21d448
+	github.com/pconn/pconn v0.0.0-20261231002603-d5fcff572144
 	go.etcd.io/etcd/api/v3 v3.6.17
 	go.etcd.io/etcd/client/v3 v3.6.17
 	go.uber.org/goleak v1.3.0
