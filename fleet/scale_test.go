@@ -14,7 +14,7 @@ import (
 	"github.com/pconn/pconn/internal/testing/server"
 )
 
-// TestManyMembers logs the figures of docs/design/fleet.md. It asserts counts, never times.
+// TestManyMembers has more callers than connections in every member. It asserts counts, and only logs times.
 func TestManyMembers(t *testing.T) {
 	const budget, pools = 500, 10
 	const patience = 10 * time.Minute // One process does the work of a whole fleet.
