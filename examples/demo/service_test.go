@@ -105,8 +105,13 @@ func testARestartFinishesRequestsAndMigrates(t *testing.T, s *stack) {
 	expect(t, s.shop.admin, "POST /tenants/late?shard=b", "200")
 	expect(t, s.shop.public, "POST /tenants/late/orders?cents=350", "200")
 	// The tenant is one migration behind, as it is when a new version of the service starts.
-	must.Get(s.mysqlB.Admin.ExecContext(t.Context(), "DROP INDEX by_amount ON shop_b_late.orders"))(t)
+	must.Get(s.mysqlB.Admin.ExecContext(t.Context(), "DROP VIEW shop_b_late.large_orders"))(t)
 	must.Get(s.mysqlB.Admin.ExecContext(t.Context(), "DELETE FROM shop_b_late.migrations WHERE version = 2"))(t)
+	// Another's migration ran but was never recorded, and a third cannot be migrated at all.
+	expect(t, s.shop.admin, "POST /tenants/halfway?shard=b", "200")
+	must.Get(s.mysqlB.Admin.ExecContext(t.Context(), "DELETE FROM shop_b_halfway.migrations"))(t)
+	expect(t, s.shop.admin, "POST /tenants/broken?shard=b", "200")
+	must.Get(s.mysqlB.Admin.ExecContext(t.Context(), "DROP DATABASE shop_b_broken"))(t)
 
 	// A lock keeps one request under way until the service has begun to stop.
 	locker := must.Get(s.mysqlB.Admin.Conn(t.Context()))(t)
@@ -134,7 +139,11 @@ func testARestartFinishesRequestsAndMigrates(t *testing.T, s *stack) {
 
 	must.OK(t, s.service.Start(t.Context()))
 	s.findShop()
-	expectCount(t, s.mysqlB, "information_schema.statistics WHERE table_schema = 'shop_b_late' AND index_name = 'by_amount'", 1)
+	expectCount(t, s.mysqlB, "shop_b_late.large_orders", 0)
+	expectCount(t, s.mysqlB, "shop_b_halfway.migrations", 2)
+	if log := s.service.Log(); !strings.Contains(log, "broken is not migrated") {
+		t.Errorf("the log does not name the tenant that failed:\n%s", log)
+	}
 	expect(t, s.shop.public, "GET /tenants/late", `200 {"orders":1,"visits":2}`)
 }
 

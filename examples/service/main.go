@@ -30,7 +30,8 @@ import (
 	"time"
 )
 
-const stopTimeout = 30 * time.Second
+// stopTimeout leaves time for a move that has just begun.
+const stopTimeout = actionTimeout + switchTimeout + 5*time.Second
 
 func main() {
 	publicAddress := flag.String("listen", "127.0.0.1:8080", "the `address` for tenants")

@@ -4,19 +4,23 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"log"
 
 	"github.com/pconn/pconn/pool"
 	"github.com/pconn/pconn/scope"
 )
 
 // migrations are applied to each tenant's database, in this order. Add new ones at the end.
+// Each must be safe to repeat, since a crash can come between a migration and its record.
 var migrations = []string{
 	"CREATE TABLE IF NOT EXISTS orders (id BIGINT AUTO_INCREMENT PRIMARY KEY, cents INT NOT NULL)",
-	"CREATE INDEX by_amount ON orders (cents)",
+	"CREATE OR REPLACE VIEW large_orders AS SELECT id, cents FROM orders WHERE cents >= 10000",
 }
 
 // migrateAll brings the catalog and every tenant up to date. In the batch class it gets only a few
 // connections, and only while no request waits, so it may also run beside traffic.
+//
+// A tenant's failure is only logged, so that it does not keep the service from starting for the others.
 func (s *service) migrateAll(ctx context.Context) error {
 	ctx = pool.WithClass(ctx, batchClass)
 	if err := s.catalog.create(ctx); err != nil {
@@ -26,15 +30,14 @@ func (s *service) migrateAll(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the catalog: %w", err)
 	}
-	// With JoinErrors, one tenant's failure does not cut the others' migrations short.
-	options := scope.Options{MaxTasks: batchMax, JoinErrors: true}
+	options := scope.Options{MaxTasks: batchMax}
 	return options.Run(ctx, func(_ context.Context, tasks *scope.Scope) error {
 		for tenant := range tenants {
 			tasks.Go(func(ctx context.Context) error {
 				if err := migrate(pool.WithTenant(ctx, tenant), s.orders); err != nil {
-					return fmt.Errorf("migrating %s: %w", tenant, err)
+					log.Printf("%s is not migrated, and its requests may fail: %v", tenant, err)
 				}
-				return nil
+				return ctx.Err()
 			})
 		}
 		return nil
