@@ -107,6 +107,11 @@ func (v adviser) adviseOnHolder(a *advice, p problem) {
 		return
 	}
 
+	if top.cannotBeToldFrom(rivals) {
+		a.say("No match selects the largest holder alone, so a cap would limit its user's other pools too. Give it a tenant or a PersistID.")
+		return
+	}
+
 	sockets := top.suggestedCap()
 	present, isCapped := v.lowestCapOn(top)
 	capHasYetToAct := isCapped && present.Limit < top.Sockets

@@ -32,6 +32,10 @@ func TestAdviceAgreesWithItselfAndNamesItsButtons(t *testing.T) {
 			s.hold(1, "a@db")
 			must.OK(s.t, s.Cap(pool.Match{Server: "db", User: "hog"}, 2))
 		}, []string{"Change budget"}, "capped at 2 already", "Limit the largest holder"},
+		{"a hog with no name of its own", func(s scene) {
+			s.hold(8, "app@db")
+			s.hold(3, "app@db/acme")
+		}, []string{"Change budget"}, "No match selects the largest holder alone", "Limit the largest holder"},
 		{"a crowd of equals", func(s scene) {
 			for i := range 6 {
 				s.hold(2, fmt.Sprintf("user%d@db", i))

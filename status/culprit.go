@@ -39,6 +39,14 @@ func (p poolRow) owner() match {
 	return p.Match()
 }
 
+// cannotBeToldFrom tells whether an action on the pool's owner would reach somebody else. That is
+// so if it lacks a name that another has, since a match takes an empty name to mean any.
+func (p poolRow) cannotBeToldFrom(others []poolRow) bool {
+	return slices.ContainsFunc(others, func(other poolRow) bool {
+		return p.owner().covers(other) && other.owner() != p.owner()
+	})
+}
+
 // shortName tells the pool from its neighbours on a button.
 func (p poolRow) shortName() string { return cmp.Or(p.Tenant, p.Database, p.User, p.Server) }
 

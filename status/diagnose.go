@@ -216,7 +216,8 @@ func (s serverRow) problems(waiting map[kind]int) (problems []problem) {
 	}
 	// An error stays until the next dial, which a pool that gets by may not need for long.
 	failing := slices.DeleteFunc(slices.Clone(s.pools), func(p poolRow) bool {
-		return p.LastError == "" || p.Backoff == 0 && p.Waiting == 0 && p.InUse+p.InPool > 0
+		getsBy := p.Backoff == 0 && p.Waiting == 0 && p.InUse+p.InPool > 0
+		return p.LastError == "" || getsBy
 	})
 	if len(failing) > 0 || waiting[dialsFailing] > 0 || s.Backoff > 0 {
 		if s.LastError != "" {

@@ -82,7 +82,7 @@ func TestFleetThatFailsIsNoSuccess(t *testing.T) {
 		s.want(s.post("block", `{"tenant": "acme", "expires_seconds": 5}`), http.StatusBadRequest, "only a fleet's lasting rule can expire")
 		s.want(s.post("pause", `{"server": "db:1", "fleet": true}`), http.StatusConflict, "Do not restart the server yet")
 		f.LoseEtcd()
-		s.want(s.post("block", `{"tenant": "acme", "fleet": true}`), http.StatusGatewayTimeout, "may or may not be stored")
+		s.want(s.post("block", `{"tenant": "acme", "fleet": true}`), http.StatusGatewayTimeout, "etcd did not answer", "act on this process alone")
 		if text := textOf(NewHandler(s.Registry)); !strings.Contains(text, "etcd did not answer") || !strings.Contains(text, "paused on-call") {
 			s.t.Errorf("without etcd the page says: %s", text)
 		}

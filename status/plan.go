@@ -164,7 +164,7 @@ func (p *plan) carryOutInFleet(ctx context.Context, operator string) (answer, er
 	case errors.Is(err, fleetrule.ErrLagging):
 		return answer{}, reworded{inPlainWords(err) + ". " + p.adviceOnLag(), err}
 	case errors.Is(err, fleetrule.ErrUnreachable), errors.Is(err, context.DeadlineExceeded):
-		return answer{}, reworded{fmt.Sprintf("%s. The change may or may not be stored, so look at the fleet's rules. If it cannot wait, act on this process alone",
+		return answer{}, reworded{fmt.Sprintf("%s. Look at the fleet's rules. If the change cannot wait, act on this process alone",
 			inPlainWords(err)), fleetrule.ErrUnreachable}
 	case err != nil:
 		return answer{}, err

@@ -80,9 +80,9 @@ func (k keys) rule(kind fleetrule.Kind) *fleetrule.Rule {
 	return &fleetrule.Rule{Kind: kind, Match: fleetrule.Match(k.match)}
 }
 
-// presentCap returns the cap that an action would replace, or 0, and the lowest of the other
+// notePresentCap returns the cap that an action would replace, or 0, and the lowest of the other
 // caps on the same pools, or nil.
-func (p *plan) presentCap(k keys) (sockets int, lowestOther *inspect.Cap) {
+func (p *plan) notePresentCap(k keys) (sockets int, lowestOther *inspect.Cap) {
 	for _, c := range k.reach.Caps {
 		isSame := match(c.Match) == k.match && c.OfFleet == p.Fleet
 		if isSame {
@@ -111,7 +111,7 @@ func planCap(p *plan, a capArgs) error {
 	if err != nil {
 		return err
 	}
-	old, other := p.presentCap(k)
+	old, other := p.notePresentCap(k)
 	sockets := count(a.Limit, "socket")
 	p.object = fmt.Sprintf("the cap on %v from %d to %s", k.match, old, sockets)
 	switch {
@@ -147,7 +147,7 @@ func planUncap(p *plan, a keysArgs) error {
 	if err != nil {
 		return err
 	}
-	old, other := p.presentCap(k)
+	old, other := p.notePresentCap(k)
 	p.unmatched = ""
 	p.verb, p.object = toLift, fmt.Sprintf("the cap on %v, from %s to no cap", k.match, count(old, "socket"))
 	if old == 0 {
@@ -161,9 +161,9 @@ func planUncap(p *plan, a keysArgs) error {
 	return nil
 }
 
-// presentBlocks tells whether the block that an action is about exists, and whether the other
+// notePresentBlocks tells whether the block that an action is about exists, and whether the other
 // of the process and the fleet has the same one.
-func (p *plan) presentBlocks(k keys) (exists, existsElsewhere bool) {
+func (p *plan) notePresentBlocks(k keys) (exists, existsElsewhere bool) {
 	exists, existsElsewhere = k.reach.HasOwnBlock, p.fleetHas(*k.rule(fleetrule.Block))
 	if p.Fleet {
 		exists, existsElsewhere = existsElsewhere, exists
@@ -178,7 +178,7 @@ func planBlock(p *plan, a keysArgs) error {
 		return err
 	}
 	p.verb, p.object = verb{"Block", "Blocked"}, k.String()
-	switch exists, _ := p.presentBlocks(k); {
+	switch exists, _ := p.notePresentBlocks(k); {
 	case exists && p.Fleet:
 		p.verb, p.object = verb{"Renew", "Renewed"}, fmt.Sprintf("the block on %v", k.match)
 	case exists:
@@ -199,7 +199,7 @@ func planUnblock(p *plan, a keysArgs) error {
 	}
 	p.unmatched = ""
 	p.verb, p.object = verb{"Unblock", "Unblocked"}, k.String()
-	exists, existsElsewhere := p.presentBlocks(k)
+	exists, existsElsewhere := p.notePresentBlocks(k)
 	if !exists {
 		p.nothingToLift(fmt.Sprintf("block on %v", k.match))
 	}
