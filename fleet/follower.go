@@ -97,7 +97,8 @@ func (f *follower) stop() {
 }
 
 func (f *follower) mustLeave(closing <-chan struct{}) bool {
-	return isClosed(closing) || isClosed(f.reg.Done()) && f.reg.Info().Sockets == 0
+	hasShutDown := isClosed(f.reg.Done()) && f.reg.Info().Sockets == 0
+	return isClosed(closing) || hasShutDown
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -226,8 +227,8 @@ func (f *follower) leave(ctx context.Context) (left bool, err error) {
 	return f.told.Left, err
 }
 
-// wait returns when there is something to do, and after d at the latest. If closing is not nil, its
-// end and the registry's count too.
+// wait returns when there is something to do, and after d at the latest. It also returns when closing is
+// closed or the registry shuts down. A caller that has seen either already passes nil, to wait for neither.
 func (f *follower) wait(ctx context.Context, d time.Duration, closing <-chan struct{}) {
 	var shutDown <-chan struct{}
 	if closing != nil {

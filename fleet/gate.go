@@ -36,9 +36,12 @@ func (g *gate) openUntil(t time.Time) {
 			return
 		}
 		g.stopTimerLocked()
-		g.lapses, g.timer = t, time.AfterFunc(time.Until(t), func() { g.change(func() {}) })
+		g.lapses, g.timer = t, time.AfterFunc(time.Until(t), g.reconsider)
 	})
 }
+
+// reconsider sets the cap again, since time has passed.
+func (g *gate) reconsider() { g.change(func() {}) }
 
 // close makes the cap 0. The gate never touches the share again.
 func (g *gate) close() {
@@ -65,7 +68,8 @@ func (g *gate) change(changeLocked func()) {
 	defer g.mu.Unlock()
 	changeLocked()
 	sockets := g.sockets
-	if g.closed || !g.lapses.IsZero() && !time.Now().Before(g.lapses) {
+	hasLapsed := !g.lapses.IsZero() && !time.Now().Before(g.lapses)
+	if g.closed || hasLapsed {
 		sockets = 0
 	}
 	if sockets != g.applied {

@@ -82,7 +82,7 @@ func (m *Member) enter(ctx context.Context) error {
 	var failure error // of the last sync that ctx did not cut short
 	for m.store.client.Ctx().Err() == nil {
 		err := m.sync(ctx)
-		usage := m.usage()
+		usage := m.observeUsage()
 		switch {
 		case err == nil && m.state.Counted(usage):
 			return nil

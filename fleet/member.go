@@ -94,7 +94,7 @@ func (m *Member) pause(ctx context.Context, after error) {
 func (m *Member) sync(ctx context.Context) error {
 	for range writesPerTick {
 		if err := m.connect(ctx); err != nil {
-			m.usage()
+			m.observeUsage() // Demand is followed also while etcd is away.
 			m.store.reset()
 			return err
 		}
@@ -102,7 +102,7 @@ func (m *Member) sync(ctx context.Context) error {
 		if !m.joined && view.Err() != nil {
 			break
 		}
-		usage := m.usage()
+		usage := m.observeUsage()
 		record, changed := m.state.Step(time.Now(), usage, view)
 		m.gate.set(m.state.Share())
 		m.checkWeight(usage.Weight, record)
@@ -161,8 +161,8 @@ func (m *Member) connect(ctx context.Context) error {
 	return nil
 }
 
-// usage takes a reading. Each starts a new period of demand, so none is dropped.
-func (m *Member) usage() protocol.Usage {
+// observeUsage takes a reading. Each starts a new period of demand, so none is dropped.
+func (m *Member) observeUsage() protocol.Usage {
 	u := m.share.Usage()
 	usage := protocol.Usage{Sockets: u.Sockets, Demand: u.Demand, Weight: u.Weight, Limit: max(u.Limit, 0)}
 	m.state.Observe(time.Now(), usage)

@@ -43,7 +43,7 @@ func newRoster(revision int64, processes []*mvccpb.KeyValue) roster {
 // update takes a reading of all the processes' keys.
 func (r roster) update(processes []*mvccpb.KeyValue) {
 	for key, l := range r.lags {
-		if l.mayCatchUp { // It stays so unless its key is still there.
+		if l.mayCatchUp { // The next loop overwrites this if the process still has a key.
 			r.lags[key] = lag{process: l.process, why: "it stopped answering during the call"}
 		}
 	}

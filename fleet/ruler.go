@@ -72,8 +72,8 @@ func (r *ruler) set(ctx context.Context, d draft) (stored bool, processes int, e
 	if d.Kind == fleetrule.Retire {
 		ops = append(ops, clientv3.OpPut(r.rules+rulebook.Retires, ""))
 	}
-	made, err := r.change(ctx, d.ID, rulebook.FolderOf(d.Kind), ops, func(exists bool, others int64) error {
-		if !exists && others >= rulebook.MaxRules {
+	made, err := r.change(ctx, d.ID, rulebook.FolderOf(d.Kind), ops, func(exists bool, keys int64) error {
+		if !exists && keys >= rulebook.MaxRules {
 			return tooMany(d.Kind)
 		}
 		return nil

@@ -114,6 +114,7 @@ func (r *Rules) Hold(ctx context.Context, m pool.Match) (release func(context.Co
 	if err != nil {
 		return func(context.Context) error { return nil }, err
 	}
+	// While the hold is known to stand, a release that does not find it has been forestalled.
 	stands, _, err := r.ruler.set(ctx, hold)
 	var releasing sync.Mutex
 	return func(ctx context.Context) error {
