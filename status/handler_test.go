@@ -131,6 +131,19 @@ func TestPageShowsBudgetsAndPools(t *testing.T) {
 	}
 }
 
+func TestABudgetDoesNotBlameASharedClientOnItsFirstHolder(t *testing.T) {
+	text := textOf(showing(pool.Info{
+		Servers: []pool.ServerInfo{{Server: "docs:27017", Sockets: 6, Limit: 10}},
+		Pools: []pool.PoolInfo{{
+			Driver: "mongodb", Server: "docs:27017", Database: "idle", InUse: 1, Sockets: 6,
+			SharedClient: &pool.SharedClientInfo{Databases: []pool.DatabaseUse{{Database: "busy", Holders: 1, Operations: 6}}},
+		}},
+	}))
+	if !strings.Contains(text, "6 by a shared client") {
+		t.Errorf("the page says: %s", text)
+	}
+}
+
 func TestRequests(t *testing.T) {
 	const browser = "text/html,application/xhtml+xml,*/*;q=0.8"
 	for _, tc := range []struct {
