@@ -50,7 +50,6 @@ func (m *model) checkOrder() {
 				m.problem("a caller of %s passed the Max of its class", c.key.name)
 			}
 		}
-		c.cancel()
 		m.waiting = without(m.waiting, c)
 	}
 }

@@ -73,6 +73,7 @@ type caller struct {
 	parent      *caller // whose lease its scope held when it came, or nil
 	arrived     time.Time
 	patience    time.Duration
+	ctx         context.Context
 	cancel      context.CancelFunc
 	cancelled   bool
 	failedPings int // of its key, when it arrived
@@ -214,8 +215,8 @@ func (m *model) arrive(c *caller) {
 	m.arrived++
 	c.arrived, c.failedPings = time.Now(), k.failedPings
 	c.patience += time.Duration(m.arrived) // So that nothing else happens at the same instant.
-	var ctx context.Context
-	ctx, c.cancel = context.WithTimeout(context.Background(), c.patience)
+	c.ctx, c.cancel = context.WithTimeout(context.Background(), c.patience)
+	ctx := c.ctx
 	if c.task = new(borrow.Ledger); c.parent != nil {
 		ctx = borrow.With(ctx, c.parent.task)
 	}
@@ -304,11 +305,14 @@ func (m *model) end(t *rapid.T) {
 
 func (m *model) giveBack(c *caller, discard bool) {
 	m.holding = without(m.holding, c)
-	m.locked(func() { c.socket.loaned = false })
+	m.locked(func() {
+		c.socket.loaned = false
+		if c.ctx.Err() != nil { // The pool may take it to have given up in mid-query.
+			m.gaveUp = append(m.gaveUp, time.Now())
+		}
+	})
 	if discard {
 		c.socket.dirty.Store(true)
-	}
-	if discard {
 		c.lease.Discard()
 	}
 	c.lease.Release()
