@@ -93,8 +93,9 @@ func TestBrowserFindsTheCulpritCapsItAndSeesTheOthersRecover(t *testing.T) {
 	s.AwaitText(".calm", "No caller waits")
 	s.AwaitText(".card[data-gone]", "The budget of db:1 is full")
 	// Once the reader has let go of it, and a minute has passed, the past problem makes way.
+	// The page may be scrolled a little, since it keeps a button under the pointer when a text grows.
 	s.Aim(browser.Find("h1", ""))
-	browser.Eval[struct{}](s.Page, `document.activeElement.blur(); Date.now = (real => () => real() + 60000)(Date.now)`)
+	browser.Eval[struct{}](s.Page, `document.body.style.minHeight = "200vh"; scrollTo(0, 20); document.activeElement.blur(); Date.now = (real => () => real() + 60000)(Date.now)`)
 	s.Await(`!document.querySelector("#problems .card")`)
 
 	s.Click(buttonIn("#rules", "capped", "Change"))

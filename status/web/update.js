@@ -27,7 +27,8 @@ const goneSince = new WeakMap();
 function dropPastProblems(anchor) {
   const section = byId("problems");
   const isScrolledAway = section.getBoundingClientRect().bottom < 0;
-  const mayDrop = anchor === undefined || isScrolledAway;
+  const startsWithPastProblem = anchor?.matches(".card[data-gone]");
+  const mayDrop = anchor === undefined || isScrolledAway || startsWithPastProblem;
   for (const card of section.querySelectorAll(".card")) {
     if (!card.hasAttribute("data-gone")) {
       goneSince.delete(card);
