@@ -247,3 +247,21 @@ func TestTenantsOfOneSourceLetABurstsConnectionsTimeOut(t *testing.T) {
 		equal(r, "sockets", r.info().Sockets, 1)
 	})
 }
+
+func TestEmptyPoolsOfTenantsStayListedInThousandsButAreBounded(t *testing.T) {
+	run(t, pool.Config{}, func(r *rig) {
+		source := r.pool("app", new(fake), pool.Options{})
+		visit := func(prefix string, tenants int) (listed int) {
+			for _, p := range r.tenants(prefix, tenants, source) {
+				r.acquire(p).Release()
+			}
+			return len(r.info().Pools)
+		}
+		if listed := visit("few", 3000); listed < 3000 {
+			r.Errorf("only %d of 3,000 tenants are listed", listed)
+		}
+		if listed := visit("many", 6000); listed > 5000 {
+			r.Errorf("%d of 9,000 tenants are listed", listed)
+		}
+	})
+}

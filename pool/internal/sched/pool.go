@@ -101,7 +101,7 @@ func (p *Pool) Join(place Place) {
 	p.server.countPool(p, +1)
 	p.enterBudgets(place.Caps)
 	p.changed()
-	p.sched.forgetSurplus()
+	p.unusedOfItsKind().forgetSurplus()
 }
 
 // SetCaps puts the pool under those caps, and no others. They must be in the same order for all pools.

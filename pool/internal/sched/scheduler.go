@@ -50,11 +50,12 @@ type Scheduler struct {
 	budget  Limit
 	config  Config
 	servers intrusive.List[Server]
-	unused  intrusive.List[Pool] // longest unused first
 	crowd   crowd
 	callers callerIndex
 	// learntUntil is when all limits have forgotten the callers who gave up. It only saves looking.
 	learntUntil Time
+
+	unused, unusedNamed unusedPools
 }
 
 // Config holds the settings that are common to all servers.
@@ -75,6 +76,7 @@ type Config struct {
 func New() *Scheduler {
 	s := &Scheduler{wakeAt: Never}
 	s.callers.waiters, s.callers.loans = map[CallerID]*intrusive.List[Waiter]{}, map[CallerID][]*Conn{}
+	s.unused.most, s.unusedNamed.most = mostUnused, mostUnusedNamed
 	s.budget.init(s, ProcessBudget, Unlimited)
 	return s
 }

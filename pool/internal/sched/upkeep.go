@@ -1,13 +1,34 @@
 package sched
 
-import "time"
+import (
+	"time"
+
+	"github.com/pconn/pconn/pool/internal/intrusive"
+)
 
 const (
 	// An unused pool stays for a while, so that its gauges do not flicker. Only so many do, so
 	// that passing keys leave nothing behind.
 	unusedTime = time.Minute
 	mostUnused = 1024
+	// Named tenants take turns on the connections, so most of their pools are unused at any time.
+	// More of those stay, since to join again costs a point query a tenth of its speed.
+	mostUnusedNamed = 4096
 )
+
+// unusedPools are those that may be forgotten, the longest unused first.
+type unusedPools struct {
+	intrusive.List[Pool]
+	most int
+}
+
+// unusedOfItsKind returns the list that the pool is in while it is unused.
+func (p *Pool) unusedOfItsKind() *unusedPools {
+	if p.config.Named {
+		return &p.sched.unusedNamed
+	}
+	return &p.sched.unused
+}
 
 // ring does what has come due. Each step sets the alarm for what it leaves.
 func (p *Pool) ring() {
@@ -16,7 +37,7 @@ func (p *Pool) ring() {
 	p.expireRecalls()
 	p.sched.decide() // A race goes by what has been planned for it.
 	p.reviewRaces()
-	if !p.sched.unused.Contains(&p.unusedLink) {
+	if !p.unusedOfItsKind().Contains(&p.unusedLink) {
 		p.changed()
 	} else if due := p.unusedSince + unusedTime; p.sched.now < due {
 		p.alarm.setBy(due)
@@ -51,12 +72,12 @@ func (p *Pool) isUnused() bool {
 
 // trackUse keeps the list of the pools that may be forgotten.
 func (p *Pool) trackUse() {
-	s := p.sched
-	switch isUnused, isListed := p.isUnused(), s.unused.Contains(&p.unusedLink); {
+	s, unused := p.sched, p.unusedOfItsKind()
+	switch isUnused, isListed := p.isUnused(), unused.Contains(&p.unusedLink); {
 	case isListed && !isUnused:
-		s.unused.Remove(&p.unusedLink)
+		unused.Remove(&p.unusedLink)
 	case isUnused && !isListed:
-		s.unused.PushBack(&p.unusedLink)
+		unused.PushBack(&p.unusedLink)
 		p.unusedSince = s.now
 		p.alarm.setBy(s.now + unusedTime)
 	}
@@ -64,12 +85,12 @@ func (p *Pool) trackUse() {
 
 // forgetSurplus bounds the unused pools. It runs when a pool joins, which is the only way for
 // their number to grow for good.
-func (s *Scheduler) forgetSurplus() {
-	for s.unused.Len() >= mostUnused {
-		if p := s.unused.Front(); p.isUnused() {
+func (u *unusedPools) forgetSurplus() {
+	for u.Len() >= u.most {
+		if p := u.Front(); p.isUnused() {
 			p.forget()
 		} else {
-			s.unused.Remove(&p.unusedLink)
+			u.Remove(&p.unusedLink)
 		}
 	}
 }
@@ -94,7 +115,7 @@ func (p *Pool) forget() {
 	for _, l := range p.lanes {
 		l.detach()
 	}
-	s.unused.Remove(&p.unusedLink)
+	p.unusedOfItsKind().Remove(&p.unusedLink)
 	s.changedPools.Remove(&p.changedLink)
 	s.warming.Remove(&p.warmingLink)
 	p.alarm.stop()
