@@ -98,7 +98,7 @@ func testOperatorsCanActOnTheStatusPage(t *testing.T, s *stack) {
 	block := strings.NewReader(`{"tenant": "rogue"}`)
 	resp := must.Get(client.Post("http://"+s.shop.admin+"/status?action=block", "application/json", block))(t)
 	_ = resp.Body.Close()
-	expect(t, s.shop.public, "GET /tenants/rogue", "403 this tenant is blocked")
+	expect(t, s.shop.public, "GET /tenants/rogue", "403 this tenant or a server that it needs is blocked")
 }
 
 func testARestartFinishesRequestsAndMigrates(t *testing.T, s *stack) {

@@ -47,7 +47,7 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	if errors.Is(err, pool.ErrBlocked) {
-		http.Error(w, "this tenant is blocked", http.StatusForbidden)
+		http.Error(w, "this tenant or a server that it needs is blocked", http.StatusForbidden)
 		return
 	}
 	// pconn counts and logs these itself, without a line for each request.
