@@ -142,6 +142,7 @@ func (in inspector) Reach(given fleetrule.Match) (inspect.Reach, error) {
 	}
 	for _, p := range pools {
 		reach.Leases += len(p.state.Leases()) + p.seating.count()
+		reach.Heaviest = max(reach.Heaviest, p.weight)
 		if p.blocked {
 			reach.Blocked++
 		}

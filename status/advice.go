@@ -43,7 +43,7 @@ var plainAdvice = map[kind]string{
 
 // isCrowding tells whether callers lack room that all keys share, so that a cap on one would help the others.
 func (p problem) isCrowding() bool {
-	return slices.Contains([]kind{serverFull, shareFull, processFull, refusing, overloaded, atHeadroom}, p.Kind)
+	return len(p.reservers) > 0 || slices.Contains([]kind{serverFull, shareFull, processFull, refusing, overloaded, atHeadroom}, p.Kind)
 }
 
 // adviser sees all problems at once, so that the advice on one does not undo that on another.
@@ -139,6 +139,9 @@ func (v adviser) adviseOnRoom(a *advice, p problem) {
 		a.say("If the server has room, you can raise the fleet's MaxConns. A share that is below a fair one grows by itself.")
 	default:
 		a.offer("If the server has room, you can raise MaxConnsPerServer for it with %s.", "Registry.SetServerLimit", budgetButton(p.Server))
+	}
+	if len(p.reservers) > 0 {
+		a.offer("If other classes reserve more than they need, lower their Reserved with %s.", "Registry.SetClass", classButtons(p.reservers)...)
 	}
 	if p.Kind == atHeadroom {
 		a.say("The last connections are for tenants that hold nothing and whose leases are short.")

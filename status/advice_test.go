@@ -45,6 +45,17 @@ func TestAdviceAgreesWithItselfAndNamesItsButtons(t *testing.T) {
 			must.OK(s.t, s.Cap(pool.Match{User: "a"}, 2))
 			s.hold(3, "a@db")
 		}, []string{"Change the cap on a"}, "raise it", "Leave"},
+		{"equal hogs, between the requests of a quiet tenant", func(s scene) {
+			must.OK(s.t, s.SetHeadroom(2))
+			s.hold(4, "app@db/a")
+			s.hold(4, "app@db/b")
+			s.idle(1, "app@db/quiet")
+			s.hold(1, "app@db/a")
+		}, []string{"Cap a at 2", "Change budget"}, "Limit the largest holder", "would not help"},
+		{"a budget that is full but for a reserve", func(s scene) {
+			must.OK(s.t, s.SetClass("probe", pool.Class{Reserved: 1}))
+			s.hold(10, "hog@db")
+		}, []string{"Cap hog at 4", "Change budget", "Change the class probe"}, "lower their Reserved", "raise its Max"},
 		{"a class", func(s scene) {
 			must.OK(s.t, s.SetClass("batch", pool.Class{Max: 2}))
 			s.call(s.t.Context(), 3, "a@db", fake{}, pool.Options{Class: "batch"})

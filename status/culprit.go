@@ -14,7 +14,8 @@ func (p poolRow) standsOutAmong(all []poolRow) bool {
 	total, active := 0, 0
 	for _, other := range all {
 		total += other.held()
-		if other.held() > 0 || other.Waiting > 0 {
+		// An idle connection counts, or the advice would change between a quiet pool's requests.
+		if other.Sockets > 0 || other.Waiting > 0 {
 			active++
 		}
 	}

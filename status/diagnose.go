@@ -62,7 +62,9 @@ type problem struct {
 	Pools   []poolRow `json:"pools"` // those that hold the limit, or that fail
 
 	fullClasses []string
-	remedy      advice
+	// reservers is set if the full classes have no Max, and lack only what these classes reserve.
+	reservers []string
+	remedy    advice
 }
 
 // newProblem leaves the advice out, since that depends on the other problems.
@@ -132,15 +134,23 @@ func (r report) classProblems(s serverRow, waiting int) []problem {
 	if waiting == 0 {
 		return nil
 	}
-	var names, held []string
+	var names, held, reservers []string
+	hasMax := false
 	for _, c := range r.Classes {
 		if i := slices.IndexFunc(c.Servers, func(u classUse) bool { return u.Server == s.Server && u.Waiting > 0 }); i >= 0 {
 			names = append(names, c.Name)
 			held = append(held, fmt.Sprintf("%s holds %s", c.Name, count(c.Servers[i].Sockets, "socket")))
+			hasMax = hasMax || c.Max != nil
+		} else if c.Reserved > 0 {
+			reservers = append(reservers, c.Name)
 		}
 	}
 	full := newProblem(classFull, s.Server, waiting, r.holdersIn(names, s), "A class has all that it may have of %s: %s", s.Server, strings.Join(held, ", "))
 	full.fullClasses = names
+	if !hasMax && len(reservers) > 0 {
+		full.reservers = reservers
+		full.Summary = fmt.Sprintf("The budget of %s is full, but for the reserve of %s: %s", s.Server, strings.Join(reservers, " and "), strings.Join(held, ", "))
+	}
 	return []problem{full}
 }
 
@@ -205,7 +215,7 @@ func (s serverRow) problems(waiting map[kind]int) (problems []problem) {
 		add(capFull, holders(s.poolsWith(func(p poolRow) bool { return p.full == capFull })), "Callers of %s wait at a cap", s.Server)
 	}
 	if waiting[atHeadroom] > 0 {
-		add(atHeadroom, holders(s.pools), "Tenants of %s have all of its budget but the headroom: %d sockets", s.Server, s.Sockets)
+		add(atHeadroom, holders(s.pools), "Tenants of %s have all of its budget but the headroom", s.Server)
 	}
 	if waiting[onHold] > 0 {
 		held := s.poolsWith(func(p poolRow) bool { return p.full == onHold })

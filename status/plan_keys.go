@@ -47,6 +47,9 @@ func (p *plan) aimAtKeys(m match) (keys, error) {
 	if !reach.WasUsed {
 		p.unmatched = fmt.Sprintf("No pool has those names in this process at present: %v.", k.match) + p.hintAtServers(k.Server)
 	}
+	if mayHaveMoved := reach.WasUsed && reach.Pools == 0 && k.Server != "" && k.Tenant != ""; mayHaveMoved {
+		p.warn("The tenant has no pool on that server at present. If it has moved, leave the server out.")
+	}
 	return k, nil
 }
 
@@ -103,6 +106,13 @@ func (p *plan) warnOfCap(c *inspect.Cap) {
 	p.warn("%s cap of %s on %v still holds.", owner, count(c.Sockets, "socket"), match(c.Match))
 }
 
+// warnIfTooSmall points out a limit in which not even one connection fits.
+func (p *plan) warnIfTooSmall(sockets int, reach inspect.Reach) {
+	if sockets < reach.Heaviest {
+		p.warn("One of these pools needs %s for a connection, so all of its callers fail.", count(reach.Heaviest, "socket"))
+	}
+}
+
 func planCap(p *plan, a capArgs) error {
 	if a.Limit < 1 {
 		return errors.New("a cap needs a limit of at least 1 socket; use block for none, or uncap to lift it")
@@ -133,6 +143,7 @@ func planCap(p *plan, a capArgs) error {
 	if k.reach.Leases > a.Limit {
 		p.remark("A cap takes no connection back: they close as their leases end.")
 	}
+	p.warnIfTooSmall(a.Limit, k.reach)
 	if other != nil && other.Sockets < a.Limit {
 		p.warnOfCap(other)
 	}

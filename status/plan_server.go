@@ -203,11 +203,27 @@ func planServerLimit(p *plan, a serverLimitArgs) error {
 	case limit == 0, p.unmatched == "" && !s.some(differs):
 		p.pointless = fmt.Sprintf("The budget of %s is %s already.", quote(s.name), p.before)
 	}
+	if limit > 0 {
+		p.warnOfUselessBudget(s, limit)
+	}
 	if !p.Fleet && s.some(hasFleetLimit) {
 		p.warn("It has no effect yet: the fleet's budget for this server holds until that is lifted.")
 	}
 	p.apply = func(context.Context) error { return p.reg.SetServerLimit(s.name, limit) }
 	return nil
+}
+
+// warnOfUselessBudget points out a budget that would shut callers out for good.
+func (p *plan) warnOfUselessBudget(s servers, limit int) {
+	reach, _ := p.inspector.Reach(fleetrule.Match{Server: s.name}) // The registry has just accepted the name.
+	p.warnIfTooSmall(limit, reach)
+	reserved := 0
+	for _, c := range p.reg.Info().Classes {
+		reserved += c.Reserved
+	}
+	if reserved > 0 && limit-reserved < max(reach.Heaviest, 1) {
+		p.warn("The classes reserve %s of it, so callers without a reserve get no connection.", count(reserved, "socket"))
+	}
 }
 
 // presentBudget words the value that an action would replace.

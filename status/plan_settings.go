@@ -46,6 +46,9 @@ func (s setting) plan(p *plan, a settingArgs) error {
 	if limit == old {
 		p.pointless = already
 	}
+	if limit == 0 {
+		p.remark("The default is pconn's own, not the value that the program has set.")
+	}
 	if s.name == maxConnsPerServer.name {
 		p.warnOfOwnBudgets(facts)
 	}
@@ -126,6 +129,12 @@ func planClass(p *plan, a classArgs) error {
 	c := a.appliedTo(old)
 	p.before, p.lasts = fmt.Sprint(exists, old), true
 	p.rule = &fleetrule.Rule{Kind: fleetrule.Class, Class: name, Max: c.Max, Reserved: c.Reserved, Priority: c.Priority}
+	if c.Max < 0 {
+		return fmt.Errorf("the class's Max cannot be %d; give a count, or 0 for no limit", c.Max)
+	}
+	if _, err := fleetrule.EnforcerOf(p.reg).Clean(*p.rule); err != nil { // It checks a class as SetClass does.
+		return err
+	}
 	p.verb, p.object = toChange, fmt.Sprintf("the class %s: %s", quote(name), describeClass(old, c))
 	switch {
 	case !exists:

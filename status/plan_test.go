@@ -137,3 +137,31 @@ func TestMistypedServerIsMarkedAndCanBeRemoved(t *testing.T) {
 		}
 	})
 }
+
+func TestAnswerWarnsOfAChangeThatDoesMoreOrLessThanItSeems(t *testing.T) {
+	for _, tc := range []struct{ action, body, says string }{
+		{"cap", `{"tenant": "heavy", "limit": 2}`, "needs 3 sockets"},
+		{"server-limit", `{"server": "docs:1", "limit": 2}`, "needs 3 sockets"},
+		{"server-limit", `{"server": "db:1", "limit": 1}`, "The classes reserve 1 socket of it"},
+		{"max-conns-per-server", `{"limit": 0}`, "not the value that the program has set"},
+		{"block", `{"server": "db:1", "tenant": "left"}`, "has no pool on that server at present"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newBusyScene(t)
+			must.OK(t, s.SetClass("probe", pool.Class{Reserved: 1}))
+			s.call(t.Context(), 1, "app@docs/heavy", fake{weight: 3}, pool.Options{})
+			s.idle(1, "app@db/left")
+			must.OK(t, s.Offboard(t.Context(), pool.Match{Tenant: "left"}))
+			s.want(s.post(tc.action, withField(tc.body, `"dry_run": true`)), http.StatusOK, tc.says)
+			s.want(s.post(tc.action, tc.body), http.StatusOK, tc.says)
+		})
+	}
+}
+
+func TestADryRunRefusesAClassThatCannotBeSet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newBusyScene(t)
+		s.want(s.post("class", `{"name": "batch", "max": -5, "dry_run": true}`), http.StatusBadRequest, "0 for no limit")
+		s.want(s.post("class", `{"name": "batch", "reserved": 9, "keep_omitted": true, "dry_run": true}`), http.StatusBadRequest, "Reserved is 9")
+	})
+}

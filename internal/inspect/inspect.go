@@ -84,6 +84,8 @@ type Reach struct {
 	// Pools counts all that it covers, and Blocked those among them that some block covers.
 	Pools, Blocked int
 	Leases         int
+	// Heaviest is the most sockets with which a connection of those pools starts.
+	Heaviest int
 	// WasUsed tells that it has pools, or names only a server or a tenant that has had some.
 	WasUsed bool
 	// HasOwnBlock tells that the process has a block with this very match.
