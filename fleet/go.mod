@@ -3,7 +3,7 @@ module github.com/pconn/pconn/fleet
 go 1.26.0
 
 require (
-	github.com/pconn/pconn v0.0.0-20261231002603-d5fcff572144
+	github.com/pconn/pconn v0.0.0-20261231022251-75e86d4f2c99
 	go.etcd.io/etcd/api/v3 v3.6.17
 	go.etcd.io/etcd/client/v3 v3.6.17
 	go.uber.org/goleak v1.3.0

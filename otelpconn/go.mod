@@ -3,7 +3,7 @@ module github.com/pconn/pconn/otelpconn
 go 1.26.0
 
 require (
-	github.com/pconn/pconn v0.0.0-20261231002603-d5fcff572144
+	github.com/pconn/pconn v0.0.0-20261231022251-75e86d4f2c99
 	go.opentelemetry.io/otel v1.41.0
 	go.opentelemetry.io/otel/metric v1.41.0
 	go.opentelemetry.io/otel/sdk v1.41.0
