@@ -25,7 +25,7 @@ func (r *Registry) Cap(m Match, sockets int) error {
 	if v.err != nil {
 		return v.err
 	}
-	return r.act(m, func(m Match, _ []*keyPool) error {
+	return r.act(m, func(m Match) error {
 		own := slices.DeleteFunc(slices.Clone(r.caps), func(c *capRule) bool { return c.ofFleet })
 		i := slices.IndexFunc(own, func(c *capRule) bool { return c.match == m })
 		switch {

@@ -11,8 +11,8 @@ import (
 	"github.com/pconn/pconn/pool/internal/sched"
 )
 
-// act takes the lock for an action on the pools that match.
-func (r *Registry) act(m Match, actLocked func(m Match, pools []*keyPool) error) error {
+// act takes the lock for an action, and gives it the match in its canonical form.
+func (r *Registry) act(m Match, actLocked func(Match) error) error {
 	m, err := m.clean()
 	if err != nil {
 		return err
@@ -22,7 +22,7 @@ func (r *Registry) act(m Match, actLocked func(m Match, pools []*keyPool) error)
 	if r.closed {
 		return ErrShutdown
 	}
-	return actLocked(m, r.matchingLocked(m))
+	return actLocked(m)
 }
 
 func (r *Registry) matchingLocked(m Match) (pools []*keyPool) {
@@ -39,14 +39,14 @@ var errTooManyRules = fmt.Errorf("pconn: there are %d of those already; lift one
 // Block refuses the callers of all keys that match, present and future, with ErrBlocked,
 // and retires their connections. Leases that are out go on; see [Registry.Kill].
 func (r *Registry) Block(m Match) error {
-	return r.act(m, func(m Match, pools []*keyPool) error {
+	return r.act(m, func(m Match) error {
 		if !slices.Contains(r.blocks, m) {
 			if len(r.blocks) == maxRules {
 				return errTooManyRules
 			}
 			r.blocks = append(r.blocks, m)
 		}
-		shutOutLocked(pools)
+		shutOutLocked(r.matchingLocked(m))
 		return nil
 	})
 }
@@ -62,13 +62,13 @@ func shutOutLocked(pools []*keyPool) {
 // Unblock lifts the block of that same match. It is an error if there is none, while
 // another block holds for some of its keys. A fleet's block stays.
 func (r *Registry) Unblock(m Match) error {
-	return r.act(m, func(m Match, pools []*keyPool) error {
+	return r.act(m, func(m Match) error {
 		if i := slices.Index(r.blocks, m); i >= 0 {
 			r.blocks = slices.Delete(r.blocks, i, i+1)
 			r.updateAccessLocked(m)
 			return nil
 		}
-		for _, p := range pools {
+		for _, p := range r.matchingLocked(m) {
 			if other, ok := p.firstOf(r.blocks); ok {
 				return fmt.Errorf("pconn: there is no block on %v; unblock %v instead", m, other)
 			}
@@ -106,7 +106,8 @@ func (r *Registry) forgetRoutes(m Match) {
 
 // Retire does for all keys that match what [Pool.Reset] does for one. Routers forget their routes to them.
 func (r *Registry) Retire(m Match) error {
-	return r.act(m, func(m Match, pools []*keyPool) error {
+	return r.act(m, func(m Match) error {
+		pools := r.matchingLocked(m)
 		r.afterUnlock(func() { r.forgetRoutes(m) })
 		r.retireLocked(m, pools)
 		return nil
@@ -131,7 +132,8 @@ func (r *Registry) retireLocked(m Match, pools []*keyPool) {
 // A shared MongoDB client is only retired if it also serves a database or a tenant
 // that the match leaves out.
 func (r *Registry) Kill(m Match) (leases int, err error) {
-	err = r.act(m, func(m Match, pools []*keyPool) error {
+	err = r.act(m, func(m Match) error {
+		pools := r.matchingLocked(m)
 		for _, p := range pools {
 			leases += p.killLocked(m)
 		}
@@ -162,7 +164,8 @@ func (p *keyPool) killLocked(m Match) (leases int) {
 // A later checkout starts afresh. To keep one out, use [Registry.Block].
 func (r *Registry) Offboard(ctx context.Context, m Match) error {
 	var leaving []*keyPool
-	err := r.act(m, func(clean Match, pools []*keyPool) error {
+	err := r.act(m, func(clean Match) error {
+		pools := r.matchingLocked(clean)
 		m, leaving = clean, pools
 		for _, p := range pools {
 			p.leaving++

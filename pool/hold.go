@@ -32,7 +32,7 @@ type hold struct {
 // stays held, and the error says who or why. release then does nothing.
 func (r *Registry) Hold(ctx context.Context, m Match) (release func(), err error) {
 	var h *hold
-	err = r.act(m, func(m Match, _ []*keyPool) error {
+	err = r.act(m, func(m Match) error {
 		own := slices.DeleteFunc(slices.Clone(r.holds), func(h *hold) bool { return h.ofFleet })
 		if len(own) == maxRules {
 			return errTooManyRules

@@ -35,7 +35,8 @@ func (p port[C]) ForTenant(tenant driverapi.Tenant) driverapi.Port[Lease[C]] {
 
 func (p port[C]) RetireServer(name string) {
 	// It fails only after Shutdown.
-	_ = p.reg.act(Match{Server: name}, func(m Match, pools []*keyPool) error {
+	_ = p.reg.act(Match{Server: name}, func(m Match) error {
+		pools := p.reg.matchingLocked(m)
 		p.reg.retireLocked(m, pools)
 		return nil
 	})
