@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/pconn/pconn/internal/fleetrule"
@@ -46,11 +45,7 @@ func (m Match) clean() (Match, error) {
 }
 
 func (m Match) coversServer(name string) bool {
-	if m.Server == "" {
-		return true
-	}
-	means := func(spelling string) bool { return spelling == name || spelling == hostlist.WithoutPorts(name) }
-	return means(m.Server) || slices.ContainsFunc(hostsOf(m.Server), means)
+	return m.Server == "" || hostlist.Covers(m.Server, name)
 }
 
 func (m Match) covers(p *keyPool) bool { return m.selects(p.source, p.tenant) }

@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/pconn/pconn/internal/hostlist"
 )
@@ -65,12 +64,7 @@ func (r report) lowestCapOn(p poolRow) (lowest capRow, ok bool) {
 // before an action asks the registry, which also knows a server's aliases.
 func (m match) covers(p poolRow) bool {
 	is := func(want, have string) bool { return want == "" || want == have }
-	meansServer := func(spelling string) bool {
-		return is(spelling, p.Server) || spelling == hostlist.WithoutPorts(p.Server)
-	}
 	hasNames := is(m.Tenant, p.Tenant) && is(m.User, p.User) && is(m.Database, p.Database) && is(m.PersistID, p.PersistID)
-	if !hasNames {
-		return false
-	}
-	return meansServer(m.Server) || slices.ContainsFunc(strings.Split(m.Server, ","), meansServer)
+	hasServer := m.Server == "" || hostlist.Covers(m.Server, p.Server)
+	return hasNames && hasServer
 }

@@ -24,6 +24,16 @@ func Canonical(addresses []string) []string {
 // IsPath tells a socket path from a host.
 func IsPath(address string) bool { return strings.ContainsAny(address, `/\`) }
 
+// Covers tells whether a user means a server by a name, which may lack ports or list it among other
+// hosts. Both are in their canonical form.
+func Covers(name, server string) bool {
+	means := func(spelling string) bool { return spelling == server || spelling == WithoutPorts(server) }
+	if means(name) {
+		return true
+	}
+	return strings.Contains(name, ",") && slices.ContainsFunc(strings.Split(name, ","), means)
+}
+
 // WithoutPorts returns a comma-separated list as it is spelled with no ports.
 func WithoutPorts(list string) string {
 	addresses := strings.Split(list, ",")
