@@ -219,13 +219,17 @@ func planUnblock(p *plan, a keysArgs) error {
 	}
 	p.lifts, p.rule = true, k.rule(fleetrule.Block)
 	p.apply = func(context.Context) error { return p.reg.Unblock(pool.Match(k.match)) }
-	p.review = func() {
-		after, err := p.inspector.Reach(k.reach.Match)
-		if err == nil && after.Blocked > 0 && !existsElsewhere {
-			p.warn("Another block still holds for %s.", count(after.Blocked, "pool"))
-		}
+	if !existsElsewhere {
+		p.review = func() { p.warnOfOtherBlocks(k.reach.Match) }
 	}
 	return nil
+}
+
+// warnOfOtherBlocks follows the lifting of a block.
+func (p *plan) warnOfOtherBlocks(m fleetrule.Match) {
+	if reach, err := p.inspector.Reach(m); err == nil && reach.Blocked > 0 {
+		p.warn("Another block still holds for %s.", count(reach.Blocked, "pool"))
+	}
 }
 
 // aimOnce is aimAtKeys for an action that leaves nothing behind for keys to come.

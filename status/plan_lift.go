@@ -44,9 +44,7 @@ func planLift(p *plan, a liftArgs) error {
 func (p *plan) warnOfOwnRule(lifted fleetrule.Rule) {
 	switch lifted.Kind {
 	case fleetrule.Block:
-		if reach, err := p.inspector.Reach(lifted.Match); err == nil && reach.Blocked > 0 {
-			p.warn("Another block still holds for %s.", count(reach.Blocked, "pool"))
-		}
+		p.warnOfOtherBlocks(lifted.Match)
 	case fleetrule.Pause:
 		if _, meant, err := p.inspector.ServersMeant(lifted.Match.Server); err == nil && slices.ContainsFunc(meant, hasOwnPause) {
 			p.warn("This process's own pause of it still holds.")
